@@ -1,0 +1,1 @@
+"""The detector: no I/O and no clock. Matrices carry the paper's symbols."""

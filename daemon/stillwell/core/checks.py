@@ -1,0 +1,97 @@
+"""Physical consistency of the kept sensors, and how far the estimate can be believed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stillwell.core.coasting import SPANS
+from stillwell.core.features import CLIP, SETTLING
+from stillwell.core.kalman import DIFFUSE, Kalman
+from stillwell.core.model import HORIZON, Floats, some
+from stillwell.core.tracker import Finding, Track
+from stillwell.core.tuning import Tuning
+from stillwell.core.values import Codes, Quality
+
+STATISTICS = ("kept sensors disagree", "estimate leaves the dynamics")
+FIT_SPAN_S = 86_400  # the published fit is a mean over about a day, so that it shows seasons, not incidents
+
+FAR = 1.0  # noise units; a sensor nearer the estimate than this does not dispute it
+CONVICTION = 5.0  # standard deviations from the model's path that show who is wrong without any vote
+DOUBT_RATE = 1 / 8  # per sample
+CONTESTED = 0.15  # the chance that a disputing sensor is right, above which the estimate is degraded
+WIDE = 4.0  # times a state's usual standard deviation, above which it is degraded
+
+
+@dataclass(slots=True)
+class CheckMemory:
+    disagreement: float
+    fit: float
+    doubt: Floats  # for each sensor that disputes the estimate, the chance that it is right
+    dark: int  # samples since any sensor was read
+
+    @classmethod
+    def start(cls, m: int) -> "CheckMemory":
+        return cls(1.0, 1.0, np.zeros(m), 0)
+
+
+class Checks:
+    def __init__(self, kalman: Kalman, tuning: Tuning) -> None:
+        model, nominal = kalman.model, kalman.nominal
+        usual = nominal.after.diagonal()
+        self._wide = WIDE**2 * usual
+        unknown = kalman.prior.P.diagonal() / DIFFUSE**0.5
+        self._unknown = np.where(unknown > usual, unknown, np.inf)
+        self._backed = ~nominal.weights.unbacked
+        # How far each state must move, at most, to explain one unit of each sensor's offset, squared.
+        size = np.abs(model.C)
+        self._reach = (size / np.maximum(size.max(axis=1, keepdims=True) ** 2, 1e-150)) ** 2
+        self._seen = model.C.any(axis=0)
+        rates = np.hstack([model.A - np.eye(len(model.A)), model.B + model.B_next])
+        self._rate_errors = (tuning.model_error * rates) ** 2
+        self._trusts_dynamics = tuning.model_error > 0
+        self._rate = 1 / model.samples(600, 3, 16)
+        self._fit_rate = 1 / model.samples(FIT_SPAN_S, 100, 100_000)
+
+    def consistency(self, memory: CheckMemory, track: Track, finding: Finding) -> Floats:
+        """The statistics named in STATISTICS. They use no network."""
+        residual = finding.final.residual[finding.kept]
+        if len(residual):
+            pooled = float(np.minimum(residual**2, CLIP**2).sum()) / len(residual)
+            memory.disagreement += self._rate * (pooled - memory.disagreement)
+            memory.fit += max(self._fit_rate, 1 / (track.traces.age + 100)) * (pooled - memory.fit)
+        # Rates that are a few percent off pull the estimate too, in proportion to what they multiply.
+        tolerance = self._rate_errors @ np.concatenate([track.window.belief.x, track.inputs.peak]) ** 2
+        departure = track.pull.size**2 / (track.pull.variance + SPANS**2 * tolerance) * self._seen
+        return np.array([memory.disagreement, departure.max() ** 0.5])
+
+    def grade(self, memory: CheckMemory, track: Track, finding: Finding, mismatch: bool) -> tuple[Floats, Codes]:
+        """Each state's standard deviation (NaN if it is unknown) and quality."""
+        gain, traces, present = finding.final.gain, track.traces, finding.evidence.present
+        own = variance = np.abs(gain.after.diagonal())
+        degraded = (self._backed & gain.weights.unbacked) | (own > self._wide)
+
+        # A sensor that was set aside may be the honest one. If it has disagreed from the start and the
+        # dynamics have not shown it wrong, only a vote stands against it, and the liars may be the majority.
+        disputes = (present ^ finding.kept) & (np.abs(traces.offset) > FAR * gain.unit)
+        if some(disputes) or some(memory.doubt):
+            outvoted = (traces.agreed < SETTLING) & (traces.against < CONVICTION)
+            doubt = np.maximum(finding.safe, 0.5 * outvoted) * disputes
+            memory.doubt += DOUBT_RATE * (doubt - memory.doubt)
+            memory.doubt[memory.doubt < 1e-4] = 0
+            variance = variance + ((memory.doubt * traces.offset**2)[:, None] * self._reach).max(axis=0)
+            degraded |= (memory.doubt > CONTESTED) @ self._reach > 0
+
+        # Where the estimate has left the model's path, either of them may be wrong, by that much.
+        pull = track.pull.size**2
+        astray = pull > CONVICTION**2 * track.pull.variance
+        if mismatch or (self._trusts_dynamics and some(astray)):
+            variance = variance + (pull * astray).max(axis=0)
+            degraded |= astray.any(axis=0) | mismatch
+
+        memory.dark = 0 if some(present) else memory.dark + 1
+        qualities, sd, unknown = degraded.astype(np.int8), np.sqrt(variance), own > self._unknown
+        if traces.age < HORIZON or memory.dark >= HORIZON:
+            qualities[:] = Quality.UNAVAILABLE
+        if some(unknown):
+            qualities[unknown], sd[unknown] = Quality.UNAVAILABLE, np.nan
+        return sd, qualities

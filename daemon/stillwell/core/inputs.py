@@ -1,0 +1,68 @@
+"""Turns a sample into the filter's step, bridging inputs that are missing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stillwell.core.kalman import DIFFUSE, Kalman, Step
+from stillwell.core.model import HORIZON, Floats, some
+from stillwell.core.values import Sample
+
+LONGEST_ERROR = 64  # samples over which a held input's error is taken to grow
+MEMORY = 1000  # samples over which the inputs' size and liveliness are remembered
+
+
+@dataclass(slots=True)
+class HeldInputs:
+    value: Floats  # the inputs that act from the last sample on
+    doubt: Floats | None  # their covariance, unless they are exact
+    gap: Floats  # samples since each was last read; infinite before the first
+    changes: Floats  # the covariance of their change from one sample to the next
+    count: int  # of the changes seen
+    peak: Floats  # their largest recent size
+
+    @classmethod
+    def start(cls, kalman: Kalman) -> "HeldInputs":
+        """Until it has been watched, an input is taken to move the readings by their noise."""
+        model = kalman.model
+        p = len(model.inputs)
+        effect = (model.C @ (model.B + model.B_next) / kalman.nominal.unit[:, None]) ** 2
+        changes = np.diag(1 / np.maximum(effect.max(axis=0), 1e-6))
+        return cls(np.zeros(p), None, np.full(p, np.inf), changes, 0, np.zeros(p))
+
+
+def take(kalman: Kalman, held: HeldInputs, sample: Sample) -> Step:
+    """The step from the last sample to this one, using every sensor that is present.
+
+    A missing input keeps its last value, with an uncertainty that grows as fast as it has been changing.
+    """
+    model = kalman.model
+    m = len(model.sensors)
+    y, u = sample.values[:m], sample.values[m:]
+    missing = np.isnan(u)
+    doubt = np.diag(sample.variance[m:]) if some(sample.variance[m:]) else None
+    if some(missing):
+        u = np.where(missing, held.value, u)
+        held.gap = np.where(missing, held.gap + 1, 0)
+        growth = np.where(np.isinf(held.gap), DIFFUSE**0.5, np.minimum(held.gap, LONGEST_ERROR))
+        doubt = held.changes * np.outer(growth, growth) + (0 if doubt is None else doubt)
+    elif some(held.gap):
+        held.gap = np.zeros(len(u))
+    else:
+        held.count += 1
+        change = u - held.value
+        held.changes += (change[:, None] * change - held.changes) * (1 / min(held.count + 1, MEMORY))
+    held.peak = np.maximum(held.peak * (1 - 1 / MEMORY), np.abs(u))
+
+    drive = model.B @ held.value + model.B_next @ u + model.offset
+    drive_doubt = None if held.doubt is None else model.B @ held.doubt @ model.B.T
+    if doubt is not None:
+        drive_doubt = model.B_next @ doubt @ model.B_next.T + (0 if drive_doubt is None else drive_doubt)
+    held.value, held.doubt = u, doubt
+
+    # Rounding finer than the noise averages out. Coarser rounding is the same error sample after sample.
+    added = sample.variance[:m]
+    if some(added):
+        added = added * np.minimum(1 + added / model.R.diagonal(), HORIZON)
+    gaps = np.isnan(y)
+    return Step(drive, drive_doubt, np.where(gaps, 0.0, y) if some(gaps) else y, added, ~gaps)

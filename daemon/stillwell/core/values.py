@@ -1,0 +1,117 @@
+"""What goes into the detector and what comes out."""
+
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stillwell.core.model import Floats, Mask, some
+
+Codes = NDArray[np.int8]
+
+LARGEST_READING = 1e15  # no instrument reads this much, and its square still fits a float32
+
+
+class Status(IntEnum):
+    """Why a reading is or is not there."""
+
+    OK = 0
+    MISSING = 1
+    FAULT = 2  # a sentinel, a non-finite value or one out of range
+    LOST = 3  # its device or broker is silent
+
+
+class Quality(IntEnum):
+    """Ordered from best to worst."""
+
+    GOOD = 0
+    DEGRADED = 1
+    UNAVAILABLE = 2
+
+    @property
+    def word(self) -> str:
+        return self.name.lower()
+
+
+class AlarmKind(StrEnum):
+    SENSOR_INCONSISTENT = "sensor_inconsistent"
+    PROCESS_MISMATCH = "process_mismatch"
+    INSTRUMENT_FAULT = "instrument_fault"
+    LINK_LOST = "link_lost"
+    BLIND = "blind"
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One period's readings, in the order of `Model.tags`. A value is NaN unless its status is OK."""
+
+    time: float  # seconds since 1970, UTC
+    values: Floats
+    status: Codes
+    variance: Floats  # added to the model's noise: resolution, deadband
+
+    @classmethod
+    def of(
+        cls, time: float, values: Floats, variance: Floats | None = None, status: Codes | None = None
+    ) -> "Sample":
+        """A sample from raw values: NaN is missing, and an impossibly large value is a fault."""
+        status = np.zeros(len(values), np.int8) if status is None else status
+        usable = (np.abs(values) < LARGEST_READING) & (status == 0)
+        if some(~usable):
+            reason = np.where(np.isnan(values), Status.MISSING, Status.FAULT)
+            status = np.where(usable | (status != 0), status, reason).astype(np.int8)
+            values = np.where(usable, values, np.nan)
+        return cls(time, values, status, np.zeros(len(values)) if variance is None else variance)
+
+
+@dataclass(frozen=True, slots=True)
+class Alarm:
+    kind: AlarmKind
+    onset: float  # when the evidence began, in seconds since 1970
+    tags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """The detector's answer for one sample. An unknown number is NaN."""
+
+    sample: Sample
+    quality: Quality  # the worst of the critical states'
+    alarms: tuple[Alarm, ...]
+    # For each state:
+    estimate: Floats
+    sd: Floats
+    qualities: Codes
+    unprotected: Floats  # what a Kalman filter that trusts every sensor says
+    # For each sensor:
+    expected: Floats
+    safe: Floats  # the calibrated chance that it is honest
+    kept: Mask
+    statistics: Floats  # of physical consistency, as `checks.STATISTICS` names them
+    # How well the model fits the kept sensors: mean squared residual in noise units, near 1 when it does.
+    fit: float
+
+    @property
+    def suspects(self) -> tuple[str, ...]:
+        """The tags named as inconsistent by an active alarm."""
+        return next((a.tags for a in self.alarms if a.kind is AlarmKind.SENSOR_INCONSISTENT), ())
+
+    @property
+    def attack_alarm(self) -> bool:
+        kinds = (AlarmKind.SENSOR_INCONSISTENT, AlarmKind.PROCESS_MISMATCH)
+        return any(alarm.kind in kinds for alarm in self.alarms)
+
+    @property
+    def corrected(self) -> Floats:
+        """Each reading while its sensor is trusted, and otherwise what the estimate implies."""
+        return np.where(self.kept, self.sample.values[: len(self.kept)], self.expected)
+
+    @property
+    def kept_clean(self) -> float:
+        """The chance that every kept sensor is honest, if the localizer's errors are independent.
+
+        This replaces the paper's claim 37, which is false: "at least l are safe" does not make the
+        best l safe.
+        """
+        return float(self.safe[self.kept].prod())

@@ -1,0 +1,1 @@
+"""Reading the plant: Modbus, MQTT, and assembling readings into samples."""

@@ -1,0 +1,100 @@
+"""Makes one sample for each model period from readings that arrive at their own times."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from stillwell.core.model import Floats, Model
+from stillwell.core.values import Codes, Sample, Status
+from stillwell.field.timeline import Timeline
+from stillwell.formats.site import Site
+from stillwell.formats.tags import MqttTag
+
+Reading = tuple[str, float, Status]  # a tag, its value and its status
+
+ON_TIME = 0.05  # periods; a reading this near a sample's time is that sample's
+PATIENCE = 1.5  # times a tag's interval, after which its last reading is too old
+LEAST_SILENCE_S = 2.0  # before a tag counts as lost
+
+
+@dataclass(frozen=True)
+class _Slot:
+    values: Floats
+    status: Codes
+
+
+class Assembler:
+    """Each sample takes each tag's last reading up to its time.
+
+    A sample is complete when every tag has reported or `wait_s` has passed. A reading is never used twice,
+    except that a tag sent on change holds its value. Nothing here reads a clock: callers give positions.
+    """
+
+    def __init__(self, site: Site, model: Model, timeline: Timeline) -> None:
+        period, tags = timeline.period_s, [site.tags[name] for name in model.tags]
+        self._timeline = timeline
+        self._index = {name: i for i, name in enumerate(model.tags)}
+        self.wait = (site.wait_s or min(max(period / 2, 0.25), 30)) / period
+        self.next = math.ceil(timeline.now())
+        self.dropped: Counter[str] = Counter()  # readings and messages, by cause
+
+        sent = [tag if isinstance(tag, MqttTag) else None for tag in tags]
+        self._on_change = np.array([bool(tag and tag.on_change) for tag in sent])
+        # These take their time from their arrival, so there is nothing to wait for once a sample is due.
+        self._unstamped = self._on_change | [bool(tag and not tag.time_field) for tag in sent]
+        interval = np.array([tag.every_s / model.period_s if tag and tag.every_s else 1.0 for tag in sent])
+        self._lifetime = (interval * PATIENCE).tolist()
+        self._silence = np.maximum(np.maximum(interval, 1) * PATIENCE, LEAST_SILENCE_S / period)
+        is_sensor = np.arange(len(tags)) < len(model.sensors)
+        self._variance = is_sensor * [tag.step**2 / 12 for tag in tags] + [tag.uncertainty for tag in tags]
+
+        self._slots: dict[int, _Slot] = {}
+        self._held = self._empty()
+        self._reported = np.full(len(tags), -math.inf)  # the last sample for which no more will come
+        self._heard = np.full(len(tags), float(self.next))
+
+    def _empty(self) -> _Slot:
+        return _Slot(np.full(len(self._index), np.nan), np.full(len(self._index), Status.MISSING, np.int8))
+
+    def put(self, position: float, readings: list[Reading]) -> None:
+        """A MISSING reading says only that there is no need to wait."""
+        number = math.ceil(position - ON_TIME)
+        finished = math.floor(position + ON_TIME)
+        for name, value, status in readings:
+            i = self._index[name]
+            self._reported[i] = max(self._reported[i], finished)
+            on_change = self._on_change[i]
+            if status is Status.MISSING and not on_change:
+                continue
+            if number < self.next and not on_change:
+                self.dropped["late"] += 1
+                continue
+            self._heard[i] = position
+            if on_change or number - position <= self._lifetime[i]:
+                key = max(number, self.next)
+                slot = self._slots.get(key) or self._slots.setdefault(key, self._empty())
+                # For a held tag, no value has to differ from no news.
+                slot.values[i], slot.status[i] = value, Status.LOST if status is Status.MISSING else status
+
+    def deadline(self, now: float) -> float:
+        """The position at which `due` may next have something, if no reading comes first."""
+        return self.next + self.wait if now >= self.next else self.next
+
+    def due(self, now: float) -> Iterator[Sample]:
+        while True:
+            finished = self._reported >= self.next
+            if now >= self.next:
+                finished |= self._unstamped
+            if not (finished.all() or now >= self.next + self.wait):
+                return
+            slot = self._slots.pop(self.next, None) or self._empty()
+            silent = slot.status == Status.MISSING
+            hold = silent & self._on_change
+            slot.values[hold], slot.status[hold] = self._held.values[hold], self._held.status[hold]
+            slot.status[(slot.status == Status.MISSING) & (self.next - self._heard > self._silence)] = Status.LOST
+            self._held = slot
+            self.next += 1
+            yield Sample.of(self._timeline.time_of(self.next - 1), slot.values, self._variance, slot.status)

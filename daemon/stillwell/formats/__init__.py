@@ -1,0 +1,1 @@
+"""What users store and exchange: files, registers and messages."""

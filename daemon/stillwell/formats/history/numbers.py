@@ -1,0 +1,75 @@
+"""Readings and quality codes as exports spell them."""
+
+import numpy as np
+import polars as pl
+
+from stillwell.core.model import Floats, Mask
+from stillwell.formats.history.options import Options
+from stillwell.formats.payloads import STATES
+
+# "1,234" could be either, but "0,234", "1,23" and "1.234,5" cannot.
+SURE_DECIMAL = r"^[+-]?(?:(?:0|\d{4,})?M\d+|\d+M(?:\d{1,2}|\d{4,})|\d{1,3}(?:G\d{3})+M\d+|\d+M\d+e[+-]?\d+)(?:e[+-]?\d+)?$"
+GROUPED = r"^[+-]?\d{1,3}(?:G\d{3})+(?:M\d*)?$"
+MARKS = {"point": (r"\.", ","), "comma": (",", r"\.")}
+WORDS = STATES | {"yes": 1.0, "no": 0.0, "wahr": 1.0, "falsch": 0.0, "ein": 1.0, "aus": 0.0}
+OPC_GOOD = (192, 219)
+
+
+def _pattern(template: str, decimal: str) -> str:
+    mark, group = MARKS[decimal]
+    return template.replace("M", mark).replace("G", group)
+
+
+def _tidy(texts: pl.Series) -> pl.Series:
+    return texts.str.to_lowercase().str.replace_all("[\\s\u00a0\u202f'\u2019=\"]", "").str.replace("\u2212", "-")
+
+
+def decimal_marks(texts: pl.Series) -> set[str]:
+    """The decimal marks that these cells prove."""
+    cells = _tidy(texts if texts.str.contains(",", literal=True).any() else texts.drop_nulls().head(1000))
+    return {decimal for decimal in MARKS if cells.str.contains(_pattern(SURE_DECIMAL, decimal)).any()}
+
+
+def parse_numbers(texts: pl.Series, file_marks: set[str], options: Options) -> Floats:
+    """NaN for a cell that is empty or holds text. On and Off count only in a column of statuses."""
+    plain = texts.cast(pl.Float64, strict=False)
+    if plain.null_count() == texts.null_count() and "comma" not in file_marks and options.decimal != "comma":
+        return plain.to_numpy().copy()
+    cells = _tidy(texts)
+    marks = {options.decimal} if options.decimal else decimal_marks(texts) or file_marks
+    unsure = cells.str.contains(r"^[+-]?\d{1,3},\d{3}$")
+    if len(marks) != 1 and unsure.any():
+        raise ValueError(f"{texts.filter(unsure)[0]!r} could be a decimal or thousands; add --decimal comma or --decimal point")
+    decimal = next(iter(marks)) if len(marks) == 1 else "point"
+    grouped = cells.str.contains(_pattern(GROUPED, decimal)) & ~cells.str.contains(r"^[+-]?0")
+    cells = cells.str.replace_all(MARKS[decimal][1], "").zip_with(grouped.fill_null(False), cells)
+    numbers = cells.str.replace(",", ".").cast(pl.Float64, strict=False)
+    if numbers.drop_nulls().drop_nans().is_in([0.0, 1.0]).all():
+        numbers = numbers.fill_null(cells.replace_strict(WORDS, default=None, return_dtype=pl.Float64))
+    return numbers.to_numpy().copy()
+
+
+def good_codes(codes: pl.Series, header: str, options: Options) -> set[str]:
+    """Which of a file's quality codes mean good. 0 is good to some historians and bad to others."""
+    counts: dict[str, int] = dict(codes.drop_nulls().str.to_lowercase().value_counts().iter_rows())
+    if options.good_quality:
+        return {code.lower() for code in options.good_quality}
+    good = {code for code in counts if code.startswith(("good", "ok", "valid", "gut", "true", "normal"))}
+    numeric = {code: float(code.replace(",", ".")) for code in counts if code.replace(",", ".").replace(".", "", 1).isdecimal()}
+    commonest = max(counts, key=lambda code: counts[code], default="")
+    if commonest not in numeric and (good or not counts):
+        return good
+    opc = {code for code, number in numeric.items() if OPC_GOOD[0] <= number <= OPC_GOOD[1]}
+    if commonest in opc or header in ("opcquality", "qualitydetail"):
+        return good | opc
+    if header in ("validity", "wonderware") and numeric:
+        return good | {code for code, number in numeric.items() if number == (header == "validity")}
+    if len(counts) == 1 and numeric:  # nobody exports only bad data
+        return set(counts)
+    seen = ", ".join(sorted(counts)[:6])
+    raise ValueError(f"the quality column holds {seen}, and its header does not say which is good; add --good-quality CODE")
+
+
+def is_good(codes: pl.Series, good: set[str]) -> Mask:
+    """An empty quality cell objects to nothing."""
+    return np.asarray(codes.str.to_lowercase().is_in(list(good)).fill_null(True).to_numpy())

@@ -1,0 +1,78 @@
+"""The JSON that the daemon publishes. docs/outputs.md documents it; a breaking change raises SCHEMA."""
+
+import json
+import math
+from datetime import UTC, datetime
+from typing import Any
+
+from stillwell.core.model import Model
+from stillwell.core.values import Alarm, AlarmKind, Quality, Verdict
+
+SCHEMA = 1
+Message = dict[str, Any]
+
+ADVICE = {
+    AlarmKind.SENSOR_INCONSISTENT: "Compare the named readings with a local gauge, then check their wiring, "
+    "scaling and network path.",
+    AlarmKind.PROCESS_MISMATCH: "Check that pumps and valves do what they report, and look for a leak or a "
+    "change to the plant.",
+    AlarmKind.INSTRUMENT_FAULT: "Check the named instruments and their RTU: they give no usable value.",
+    AlarmKind.LINK_LOST: "Check power and communications to the named tags' device or broker.",
+    AlarmKind.BLIND: "Nothing is being checked. Restore the readings, and do not rely on the estimates.",
+}
+
+
+def iso(time: float) -> str:
+    return datetime.fromtimestamp(round(time, 3), UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def known(value: float) -> float | None:
+    """JSON has no NaN."""
+    return float(value) if math.isfinite(value) else None
+
+
+def encode(site: str, message: Message) -> bytes:
+    return json.dumps({"schema": SCHEMA, "site": site} | message, separators=(",", ":")).encode()
+
+
+def estimate_message(model: Model, verdict: Verdict) -> Message:
+    numbers = (verdict.estimate, verdict.sd, verdict.qualities, verdict.unprotected)
+    states = zip(model.states, *(array.tolist() for array in numbers), strict=True)
+    return {
+        "time": iso(verdict.sample.time),
+        "quality": verdict.quality.word,
+        "states": {
+            name: {"value": known(value), "sd": known(sd), "quality": Quality(quality).word, "unprotected": known(plain)}
+            for name, value, sd, quality, plain in states
+        },
+        "corrected": dict(zip(model.sensors, map(known, verdict.corrected.tolist()), strict=True)),
+        "suspects": verdict.suspects,
+        "missing": [model.tags[i] for i in verdict.sample.status.nonzero()[0]],
+        "alarms": [alarm.kind.value for alarm in verdict.alarms],
+        "kept_clean": verdict.kept_clean,
+    }
+
+
+def alarm_events(model: Model, before: tuple[Alarm, ...], verdict: Verdict) -> list[Message]:
+    """What changed since the alarms `before`: each alarm is raised once, may be updated, and is cleared."""
+    old, new = ({alarm.kind: alarm for alarm in alarms} for alarms in (before, verdict.alarms))
+    changes = [("cleared", alarm) for kind, alarm in old.items() if kind not in new]
+    changes += [
+        ("updated" if kind in old else "raised", alarm) for kind, alarm in new.items() if old.get(kind) != alarm
+    ]
+    return [{"event": event} | alarm_message(model, alarm, verdict) for event, alarm in changes]
+
+
+def alarm_message(model: Model, alarm: Alarm, verdict: Verdict) -> Message:
+    measured = dict(zip(model.tags, verdict.sample.values, strict=True))
+    expected = dict(zip(model.sensors, verdict.expected, strict=True))
+    return {
+        "alarm": alarm.kind.value,
+        "time": iso(verdict.sample.time),
+        "onset": iso(alarm.onset),
+        "tags": [
+            {"name": tag, "measured": known(measured[tag]), "expected": known(expected.get(tag, math.nan))}
+            for tag in alarm.tags
+        ],
+        "check": ADVICE[alarm.kind],
+    }

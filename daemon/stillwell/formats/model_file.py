@@ -1,0 +1,108 @@
+"""The model file: a plant's matrices as JSON."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import AfterValidator, Field
+
+from stillwell.core.model import Floats, Model, observed_rank
+from stillwell.formats.files import Strict, blaming, read_json
+
+MOST_NAMES = 2000  # states, inputs or sensors
+
+
+def check_name(name: str) -> str:
+    if not name or name != name.strip() or "|" in name or not name.isprintable():
+        raise ValueError("a name must be printable, without '|' or outer spaces")
+    return name
+
+
+Names = Annotated[list[Annotated[str, AfterValidator(check_name)]], Field(max_length=MOST_NAMES)]
+Matrix = list[list[float]]
+
+
+class ModelFile(Strict):
+    format: Literal[1]
+    period_s: float = Field(ge=1e-4)
+    states: Names = Field(min_length=1)
+    inputs: Names
+    sensors: Names = Field(min_length=1)
+    A: Matrix
+    B: Matrix
+    B_next: Matrix | None = None
+    C: Matrix
+    offset: list[float] | None = None
+    Q: Matrix
+    R: Matrix
+    critical: Matrix | None = None
+    gain: Matrix | None = None
+    setpoint: list[float] | None = None
+
+
+def read_model(path: Path) -> Model:
+    file = read_json(path, ModelFile)
+    with blaming(path):
+        return _checked(file)
+
+
+def model_json(model: Model) -> str:
+    fields = {name: getattr(model, name) for name in ModelFile.model_fields if name != "format"}
+    plain = {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in fields.items()}
+    return ModelFile(format=1, **plain).model_dump_json(exclude_none=True)
+
+
+def _array(name: str, rows: Any, shape: tuple[int, ...], meaning: str) -> Floats:
+    if rows is None or (0 in shape and not any(rows)):
+        return np.zeros(shape)
+    if len(shape) == 2 and len({len(row) for row in rows}) > 1:
+        raise ValueError(f"{name}: its rows differ in length")
+    array = np.array(rows, float)
+    if array.shape != shape:
+        found, wanted = (" x ".join(map(str, sizes)) for sizes in (array.shape, shape))
+        raise ValueError(f"{name}: is {found}, but must be {wanted} ({meaning})")
+    return array
+
+
+def _covariance(name: str, matrix: Floats, least: float) -> Floats:
+    scale = np.sqrt(np.abs(matrix.diagonal()))
+    scale[scale == 0] = 1
+    correlation = matrix / np.outer(scale, scale)
+    if not np.allclose(correlation, correlation.T, atol=1e-6):
+        raise ValueError(f"{name}: a covariance must be symmetric")
+    if np.linalg.eigvalsh(correlation).min() < least:
+        raise ValueError(f"{name}: must be positive {'definite' if least > 0 else 'semidefinite'}")
+    return (matrix + matrix.T) / 2
+
+
+def _checked(file: ModelFile) -> Model:
+    for what, names in (("states", file.states), ("sensors and inputs", file.sensors + file.inputs)):
+        name, count = Counter(names).most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"{what}: {name!r} appears {count} times")
+    n, p, m = len(file.states), len(file.inputs), len(file.sensors)
+    critical = np.eye(n)
+    if file.critical is not None:
+        critical = _array("critical", file.critical, (len(file.critical), n), "outputs x states")
+        if not critical.any():
+            raise ValueError("critical: names no state; leave it out to make every state critical")
+    model = Model(
+        period_s=file.period_s,
+        states=tuple(file.states),
+        inputs=tuple(file.inputs),
+        sensors=tuple(file.sensors),
+        A=_array("A", file.A, (n, n), "states x states"),
+        B=_array("B", file.B, (n, p), "states x inputs"),
+        B_next=_array("B_next", file.B_next, (n, p), "states x inputs"),
+        C=_array("C", file.C, (m, n), "sensors x states"),
+        offset=_array("offset", file.offset, (n,), "states"),
+        Q=_covariance("Q", _array("Q", file.Q, (n, n), "states x states"), -1e-9),
+        R=_covariance("R", _array("R", file.R, (m, m), "sensors x sensors"), 1e-12),
+        critical=critical,
+        setpoint=_array("setpoint", file.setpoint, (n,), "states"),
+        gain=None if file.gain is None else _array("gain", file.gain, (p, n), "inputs x states"),
+    )
+    if (rank := observed_rank(model.A, model.C)) < n:
+        raise ValueError(f"C: the sensors observe only {rank} of the {n} states' dimensions")
+    return model

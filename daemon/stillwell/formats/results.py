@@ -1,0 +1,39 @@
+"""The CSV that `replay` writes, and text that must stay text in a spreadsheet."""
+
+import csv
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from stillwell.core.model import Model
+from stillwell.core.values import Verdict
+from stillwell.formats.messages import iso
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return "'" + cell if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def number_cells(numbers: list[float]) -> list[str]:
+    return (("%.9g," * len(numbers)) % tuple(numbers)).replace("nan", "").split(",")[:-1]
+
+
+def write_result(path: Path, model: Model, verdicts: Iterable[Verdict]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        out = csv.writer(file)
+        columns = (("estimate", model.states), ("sd", model.states), ("corrected", model.sensors))
+        names = [f"{kind}.{name}" for kind, names in columns for name in names]
+        out.writerow(["time", "alarm", "quality", "suspects", *names, "alarms"])
+        for verdict in verdicts:
+            out.writerow(
+                [
+                    iso(verdict.sample.time),
+                    int(verdict.attack_alarm),
+                    verdict.quality.word,
+                    as_text("|".join(verdict.suspects)),
+                    *number_cells(np.concatenate([verdict.estimate, verdict.sd, verdict.corrected]).tolist()),
+                    "|".join(alarm.kind for alarm in verdict.alarms),
+                ]
+            )

@@ -1,0 +1,157 @@
+"""The site file: which bundle to run, where the tags are read, and where verdicts go."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from stillwell.core.model import Model
+from stillwell.core.pruning import Rule
+from stillwell.errors import BadInput, listing
+from stillwell.formats.files import Schema, Strict, read_toml
+from stillwell.formats.registers import MOST_REGISTERS, width
+from stillwell.formats.tags import ModbusTag, MqttTag, Register, Tag, Topic, Upper, parse_tag
+
+LOOPBACK = "127.0.0.1"
+Port = Annotated[int, Field(ge=1, le=65535)]
+Host = Annotated[str, Field(pattern=r"^[\w.:%-]+$")]
+
+
+class Address(NamedTuple):
+    host: Host
+    port: Port
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_address(given: Any) -> Any:
+    """HOST:PORT, or a port alone for loopback."""
+    if isinstance(given, tuple):
+        return given
+    host, _, port = str(given).rpartition(":")
+    if not port.isdecimal() or not 0 < int(port) < 65536:
+        raise ValueError('must be "HOST:PORT" or a port, from 1 to 65535')
+    return Address(host.strip("[]") or LOOPBACK, int(port))
+
+
+class Device(Strict):
+    host: Host | None = None
+    port: Port = 502
+    framing: Literal["tcp", "rtu"] = "tcp"
+    serial: str | None = Field(None, pattern="^/")
+    baud: int = Field(9600, gt=0)
+    parity: Annotated[Literal["N", "E", "O"], Upper] = "N"
+    stop_bits: Literal[1, 2] = 1
+    unit: int = Field(1, ge=0, le=255)
+    timeout_s: float | None = Field(None, gt=0)
+    pause_s: float = Field(0, ge=0)  # before each request
+    max_registers: int = Field(MOST_REGISTERS, ge=1, le=MOST_REGISTERS)
+    max_gap: int = Field(0, ge=0)
+    counter: Register | None = None  # changes whenever the device has new readings
+    counts_samples: bool = False  # the counter goes up by one each model period
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if (self.host is None) == (self.serial is None):
+            raise ValueError("a device needs either a host or a serial port")
+        if self.counts_samples and not (self.counter and "int" in self.counter.type):
+            raise ValueError("counts_samples needs a counter of an integer type")
+        return self
+
+    @property
+    def gateway(self) -> str:
+        """Devices with the same gateway share one connection."""
+        return self.serial or str(Address(self.host or "", self.port))
+
+    @property
+    def line(self) -> tuple[object, ...]:
+        """The settings that devices on one gateway must share."""
+        return (self.baud, self.parity, self.stop_bits) if self.serial else (self.framing,)
+
+
+class Broker(Strict):
+    host: Host
+    port: Port | None = None
+    username: str | None = None
+    password_file: Path | None = None
+    tls: bool = False
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.password_file and not self.username:
+            raise ValueError("password_file needs a username")
+        if (self.ca_file or self.cert_file) and not self.tls:
+            raise ValueError("ca_file and cert_file need tls = true")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs a cert_file")
+        return self
+
+    @property
+    def address(self) -> Address:
+        return Address(self.host, self.port or (8883 if self.tls else 1883))
+
+
+class Publish(Strict):
+    mqtt: Topic | None = None
+    estimate_every_s: float = Field(0, ge=0)
+    http: Annotated[Address, BeforeValidator(parse_address)] | None = None
+
+
+class Site(Strict):
+    name: str = Field(min_length=1)
+    bundle: Path
+    state_dir: Path = Path("state")
+    pruning: Rule | None = None
+    wait_s: float | None = Field(None, gt=0)  # for late readings
+    speed: float = Field(1, gt=0)  # for rehearsals: the emulator runs this much faster than the plant
+    modbus: dict[str, Device] = {}
+    mqtt: Broker | None = None
+    tags: dict[str, Annotated[Tag, BeforeValidator(parse_tag)]] = {}
+    publish: Publish = Publish()
+
+    @model_validator(mode="after")
+    def _connected(self) -> Self:
+        for name, tag in self.modbus_tags.items():
+            if tag.device not in self.modbus:
+                raise ValueError(f"tags.{name}: there is no [modbus.{tag.device}]")
+            if width(tag.type) > self.modbus[tag.device].max_registers:
+                raise ValueError(f"tags.{name}: wider than max_registers of {tag.device}")
+        if not self.mqtt and (self.mqtt_tags or self.publish.mqtt):
+            raise ValueError("mqtt: this section is required, since a tag or publish.mqtt uses the broker")
+        lines: dict[str, tuple[object, ...]] = {}
+        for name, device in self.modbus.items():
+            if lines.setdefault(device.gateway, device.line) != device.line:
+                raise ValueError(f"modbus.{name}: its line settings differ from another's on {device.gateway}")
+        return self
+
+    @property
+    def modbus_tags(self) -> dict[str, ModbusTag]:
+        return {name: tag for name, tag in self.tags.items() if isinstance(tag, ModbusTag)}
+
+    @property
+    def mqtt_tags(self) -> dict[str, MqttTag]:
+        return {name: tag for name, tag in self.tags.items() if isinstance(tag, MqttTag)}
+
+
+def beside(part: Schema, folder: Path) -> Schema:
+    """The same settings, with each path taken from the file's own folder."""
+    return part.model_copy(update={key: folder / path for key, path in part if isinstance(path, Path)})
+
+
+def read_site(path: Path) -> Site:
+    site = beside(read_toml(path, Site), path.parent)
+    return site.model_copy(update={"mqtt": site.mqtt and beside(site.mqtt, path.parent)})
+
+
+def check_tags(path: Path, site: Site, model: Model) -> None:
+    """Every sensor and input of the model must be a tag, and nothing else may be."""
+    for names, cause in (
+        ([name for name in site.tags if name not in model.tags], "the bundle's model has no"),
+        ([name for name in model.tags if name not in site.tags], "the bundle's model also needs"),
+    ):
+        if names:
+            raise BadInput(f"{path}: tags: {cause} {listing(names)}")

@@ -1,0 +1,81 @@
+"""Prometheus metrics. Each scrape shows one sample, and an unknown value is left out, not held."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from stillwell.core.values import AlarmKind, Verdict
+from stillwell.outputs.board import Board
+
+
+def gauge(name: str, text: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"stillwell_{name}", text, value)
+
+
+def counter(name: str, text: str, value: float) -> Metric:
+    return CounterMetricFamily(f"stillwell_{name}", text, value)
+
+
+def gauges(name: str, text: str, label: str, keys: Iterable[str], values: Iterable[float]) -> Metric:
+    family = GaugeMetricFamily(f"stillwell_{name}", text, labels=[label])
+    for key, value in zip(keys, values, strict=True):
+        if math.isfinite(value):
+            family.add_metric([key], float(value))
+    return family
+
+
+class BoardCollector(Collector):
+    def __init__(self, board: Board) -> None:
+        self._board = board
+
+    def collect(self) -> Iterator[Metric]:
+        board = self._board
+        yield gauges("site_info", "The site that this daemon watches.", "name", [board.site], [1])
+        yield gauge("healthy", "1 while samples are being completed on time.", board.healthy)
+        yield gauge("period_seconds", "The time between samples.", board.model.period_s)
+        yield counter("samples", "Samples judged.", board.samples)
+        yield counter("incomplete_samples", "Samples that lacked a reading.", board.incomplete)
+        yield counter("step_seconds", "Time spent in the detector.", board.step_seconds)
+        dropped = CounterMetricFamily("stillwell_dropped", "Data left out, by cause.", labels=["cause"])
+        for cause, count in sorted(board.dropped().items()):
+            dropped.add_metric([cause], count)
+        yield dropped
+        skews = board.skews()
+        yield gauges("clock_skew_seconds", "A source's clock less ours.", "topic", skews, skews.values())
+        if verdict := board.live:
+            yield from self._verdict(verdict)
+
+    def _verdict(self, verdict: Verdict) -> Iterator[Metric]:
+        model = self._board.model
+        active = {alarm.kind for alarm in verdict.alarms}
+        yield gauge("last_sample_timestamp_seconds", "The time of the last sample.", verdict.sample.time)
+        yield gauge("quality", "0 good, 1 degraded, 2 unavailable.", verdict.quality)
+        yield gauge("kept_clean_ratio", "The chance that every kept sensor is honest.", verdict.kept_clean)
+        yield gauge("model_fit_ratio", "Mean squared residual over about a day; near 1 is a fit.", verdict.fit)
+        yield gauges("alarm_active", "1 while active.", "alarm", AlarmKind, [k in active for k in AlarmKind])
+        for name, text, values in (
+            ("estimate", "The protected estimate.", verdict.estimate),
+            ("estimate_sd", "Its standard deviation.", verdict.sd),
+            ("estimate_quality", "0 good, 1 degraded, 2 unavailable.", verdict.qualities),
+            ("unprotected_estimate", "The estimate that trusts every sensor.", verdict.unprotected),
+        ):
+            yield gauges(name, text, "state", model.states, values.tolist())
+        suspects = set(verdict.suspects)
+        for name, text, each in (
+            ("sensor_suspect", "1 while an alarm names it.", [sensor in suspects for sensor in model.sensors]),
+            ("sensor_kept", "1 if the estimate uses it.", verdict.kept.tolist()),
+            ("sensor_safe_ratio", "The chance that it is honest.", verdict.safe.tolist()),
+            ("sensor_reading", "What it reads.", verdict.sample.values[: len(model.sensors)].tolist()),
+            ("sensor_expected", "What the estimate implies it should read.", verdict.expected.tolist()),
+        ):
+            yield gauges(name, text, "sensor", model.sensors, each)
+
+
+def registry_for(board: Board) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(BoardCollector(board))
+    ProcessCollector(registry=registry)
+    return registry
