@@ -1,0 +1,1 @@
+"""Emulated plants and RTUs. Attacks here change only the emulator's own readings."""

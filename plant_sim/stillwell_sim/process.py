@@ -1,0 +1,113 @@
+"""The emulated process: a simulated plant or a recorded history, with attacks on its readings."""
+
+import csv
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from stillwell.core.model import Floats, Mask
+from stillwell.formats.bundle import read_bundle
+from stillwell.formats.files import staging
+from stillwell.formats.history.options import Options
+from stillwell.formats.messages import iso
+from stillwell.formats.results import as_text, number_cells
+from stillwell.formats.site import check_tags, read_site
+from stillwell_sim import tanks
+from stillwell_sim.falsifier import Falsifier
+from stillwell_sim.plant import Plant, Wander, gentle_gain
+from stillwell_sim.scenario import Scenario
+
+STALE_SCANS = 100  # after which the controller stops steering by an estimate
+RECORDING_START = 1_767_225_600  # 2026-01-01, so that a seed gives the same file every time
+
+
+@dataclass(frozen=True)
+class Scan:
+    number: int
+    state: Floats  # the truth; NaN when a history is played
+    target: Floats
+    values: Floats  # as reported, attacks included
+    attacked: Mask
+
+
+class Process:
+    """Raises ValueError if the scenario does not fit the plant."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario = scenario.unrolled()
+        self.site = read_site(scenario.site) if scenario.site else None
+        self.bundle = read_bundle(self.site.bundle if self.site else tanks.BUNDLE)
+        self.model = model = self.bundle.model
+        if scenario.site and self.site:
+            check_tags(scenario.site, self.site, model)
+        plant_rng, attack_rng = np.random.default_rng(scenario.seed).spawn(2)
+        self.length = round(scenario.seconds / model.period_s) if scenario.seconds else math.inf
+
+        self._history: Floats | None = None
+        if scenario.history:
+            from stillwell.formats.history.grid import read_history
+
+            options = Options(timezone=scenario.timezone)
+            self._history = read_history(scenario.history, options, model.tags, model.period_s).values
+            if scenario.seconds and self.length > len(self._history):
+                raise ValueError(f"seconds: the history lasts only {len(self._history) * model.period_s:g} s")
+            self.length = min(self.length, len(self._history))
+        elif not self.bundle.tuning.model_error:
+            raise ValueError("history: a model learned from history cannot be simulated; give a history to play")
+        still = Wander.random(np.zeros(len(model.states)), plant_rng)
+        self._plant = Plant(model, plant_rng, still) if self.site else tanks.tanks_plant(plant_rng)
+        if scenario.controller in ("daemon", "unprotected"):
+            self._plant.gain = gentle_gain(model.A, model.B)  # a fast loop is unstable with the network's delay
+        self._error: tuple[int, Floats] | None = None
+        self.commands = np.full(len(model.inputs), np.nan)  # from an outside controller
+
+        self.falsifier = Falsifier(self.bundle, attack_rng)
+        for number, spec in enumerate(scenario.attack, 1):
+            try:
+                self.falsifier.add(spec)
+            except ValueError as error:
+                raise ValueError(f"attack {number}: {error}") from error
+
+    def believe(self, scan: int, estimate: Floats) -> None:
+        """Tell the controller what the daemon made of an earlier scan."""
+        self._error = scan, np.nan_to_num(estimate - self._plant.target(scan))
+
+    def _inputs(self) -> Floats:
+        plant, controller = self._plant, self.scenario.controller
+        if controller in ("plc", "external"):
+            return np.where(np.isnan(self.commands), plant.control(), self.commands)
+        fresh = self._error and plant.scan - self._error[0] < STALE_SCANS
+        return plant.control(plant.target(plant.scan) + (self._error[1] if self._error and fresh else 0))
+
+    def scans(self) -> Iterator[Scan]:
+        plant, unknown = self._plant, np.full(len(self.model.states), np.nan)
+        while (number := self.falsifier.scan) < self.length:
+            if self._history is None:
+                u = self._inputs()
+                state, target, honest = plant.state(u), plant.target(number), np.append(plant.read(u), u)
+                plant.advance(u)
+            else:
+                state, target, honest = unknown, unknown, self._history[number]
+            yield Scan(number, state, target, *self.falsifier.forge(honest))
+
+
+def record(process: Process, path: Path) -> Path:
+    """Write what the RTUs would report, and the truth in a file of its own, whose path is returned."""
+    model, truth = process.model, path.with_suffix(".truth.csv")
+    with (
+        staging(path.parent) as scratch,
+        (scratch / path.name).open("w", newline="", encoding="utf-8") as first,
+        (scratch / truth.name).open("w", newline="", encoding="utf-8") as second,
+    ):
+        readings, states = csv.writer(first), csv.writer(second)
+        readings.writerow(["time", *map(as_text, model.tags)])
+        states.writerow(["time", "attacked", *(f"true.{state}" for state in model.states)])
+        for scan in process.scans():
+            time = iso(RECORDING_START + scan.number * model.period_s)
+            attacked = "|".join(model.tags[i] for i in np.flatnonzero(scan.attacked))
+            readings.writerow([time, *number_cells(scan.values.tolist())])
+            states.writerow([time, as_text(attacked), *number_cells(scan.state.tolist())])
+    return truth

@@ -1,0 +1,52 @@
+"""A broker, the emulator and a real daemon process, wired together on loopback."""
+
+import asyncio
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from stillwell.errors import Unavailable
+from stillwell.formats.site import Address
+from stillwell_sim.children import Child, LocalBroker, free_address
+from stillwell_sim.emulator import Emulator
+from stillwell_sim.layout import write_site
+from stillwell_sim.process import Scan
+
+
+@dataclass(frozen=True)
+class Rig:
+    emulator: Emulator
+    daemon: Child
+    http: Address
+    broker: Address
+    log: Path
+
+    def check(self) -> None:
+        if self.daemon.process.poll() is not None:
+            raise Unavailable(f"the daemon stopped:\n{self.log.read_text()[-2000:]}")
+
+    async def run(self, observe: Callable[[Scan], None]) -> None:
+        def watched(scan: Scan) -> None:
+            self.check()
+            observe(scan)
+
+        await self.emulator.run(watched)
+
+
+@asynccontextmanager
+async def rigged(emulator: Emulator, embedded_broker: bool = False) -> AsyncIterator[Rig]:
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stillwell-")))
+        broker = LocalBroker(folder, embedded_broker)
+        await emulator.listen(stack, 0, broker, telemetry=False)
+        http, site, log = free_address(), folder / "site.toml", folder / "daemon.log"
+        write_site(site, emulator.site(http))
+        daemon = Child([sys.executable, "-m", "stillwell", "run", site], stack.enter_context(log.open("wb")))
+        stack.push_async_callback(asyncio.to_thread, daemon.stop)
+        rig = Rig(emulator, daemon, http, broker.address, log)
+        await daemon.listening(http)
+        rig.check()
+        yield rig
