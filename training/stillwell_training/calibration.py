@@ -1,0 +1,85 @@
+"""The confidence vector, calibrated probabilities and alarm thresholds, all from held-out runs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+
+from stillwell.core.alarms import EVIDENCE_CAP, add_evidence, raise_delay
+from stillwell.core.checks import STATISTICS
+from stillwell.core.detector import Detector
+from stillwell.core.model import Floats, Model
+from stillwell.core.pruning import Rule
+from stillwell.core.tuning import Tuning
+from stillwell.localizer import onnx_localizer
+from stillwell_training.rollouts import Examples, verdicts
+from stillwell_training.sources import Run
+
+
+def untuned(model: Model, model_error: float) -> Tuning:
+    """Enough for the detector to run while it is trained; it raises no mismatch alarm."""
+    never = np.full(len(STATISTICS), np.inf)
+    return Tuning(
+        rule=Rule.RISK,
+        confidence=np.ones(len(model.sensors)),
+        slope=1.0,
+        intercept=0.0,
+        model_error=model_error,
+        naming_evidence=EVIDENCE_CAP * raise_delay(model),
+        mismatch_on=never,
+        mismatch_off=never,
+    )
+
+
+def calibrate(tuning: Tuning, held_out: Examples) -> tuple[Tuning, dict[str, float]]:
+    """Fit Platt's scaling and measure the confidence vector. Also gives how good the result is."""
+    said, weight, safe = held_out.log_odds.astype(float), held_out.weight.astype(float), held_out.safe
+    weight /= weight.sum()
+
+    def loss(line: Floats) -> tuple[float, Floats]:
+        z = line[0] * said + line[1]
+        error = weight * (expit(z) - safe)
+        total = (weight * np.logaddexp(0, np.where(safe, -z, z))).sum()
+        return float(total), np.array([(error * said).sum(), error.sum()])
+
+    line = minimize(loss, np.array([1.0, 0.0]), jac=True, bounds=[(0.2, 5), (-5, 5)]).x
+    chance = expit(line[0] * said + line[1])
+    right = weight * ((chance >= 0.5) == safe)
+    bins = np.minimum(chance * 10, 9).astype(int).ravel()
+    figures = {
+        "log_loss": loss(line)[0],
+        "accuracy": float(right.sum()),
+        "accuracy_of_calling_all_safe": float((weight * safe).sum()),
+        "calibration_error": float(np.abs(np.bincount(bins, (weight * (chance - safe)).ravel())).sum()),
+    }
+    confidence = np.minimum(right.sum(axis=0) / np.maximum(weight.sum(axis=0), 1e-300), 1)
+    return replace(tuning, confidence=confidence, slope=float(line[0]), intercept=float(line[1])), figures
+
+
+@dataclass(frozen=True)
+class QuietJob:
+    model: Model
+    tuning: Tuning
+    localizer: bytes
+    run: Run
+
+
+def watch_quiet(job: QuietJob) -> Floats:
+    """For each sample of an attack-free run: the most evidence against any sensor, then the STATISTICS."""
+    detector = Detector(job.model, job.tuning, onnx_localizer(job.localizer))
+    evidence, rows = np.zeros(len(job.model.sensors)), []
+    for verdict in verdicts(detector, job.run):
+        log_odds = logit(verdict.safe)
+        evidence = np.where(np.isnan(verdict.safe), evidence, add_evidence(evidence, log_odds))
+        rows.append([evidence.max(), *verdict.statistics])
+    return np.array(rows)
+
+
+def set_thresholds(model: Model, tuning: Tuning, quiet: list[Floats]) -> Tuning:
+    levels = np.vstack(quiet)
+    return replace(
+        tuning,
+        mismatch_on=1.5 * np.quantile(levels[:, 1:], 0.998, axis=0),
+        mismatch_off=np.quantile(levels[:, 1:], 0.99, axis=0),
+    )

@@ -1,0 +1,45 @@
+"""Torch networks as ONNX files, checked against torch."""
+
+import logging
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from stillwell.localizer import open_session
+
+
+def export(network: torch.nn.Module, example: dict[str, torch.Tensor], batched: bool = False) -> bytes:
+    """`example` names the inputs. Raises if onnxruntime and torch disagree on it."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    arguments = tuple(example.values())
+    batch = torch.export.Dim("batch")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the exporter's notes on its own internals
+        program = torch.onnx.export(
+            network.eval(),
+            arguments,
+            input_names=list(example),
+            dynamic_shapes=[{0: batch}] * len(example) if batched else None,
+            external_data=False,
+            verbose=False,
+        )
+    assert program is not None
+    proto = program.model_proto
+    _strip(proto)
+    content: bytes = proto.SerializeToString()
+    (exported,) = open_session(content).run(None, {name: x.numpy() for name, x in example.items()})
+    with torch.no_grad():
+        expected = network(*arguments).numpy()
+    if not np.allclose(exported, expected, rtol=1e-3, atol=1e-4 * np.abs(expected).max()):
+        raise RuntimeError("the exported network disagrees with torch")
+    return content
+
+
+def _strip(proto: Any) -> None:
+    """The exporter records the source paths of the machine that trained."""
+    graph = proto.graph
+    for part in (proto, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")

@@ -1,0 +1,63 @@
+"""Where training gets attack-free runs: a simulation of the model, or the plant's own history."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from stillwell.core.kalman import Kalman
+from stillwell.core.model import Floats, Model
+from stillwell_sim.plant import Plant, Random, Wander
+
+MODEL_ERROR = 0.03  # the share by which a real plant's rates differ from a given model's, as one sd
+
+
+@dataclass
+class Run:
+    values: Floats  # (N, tags); NaN where missing
+    variance: Floats  # (tags), added by rounding
+
+
+class Source(Protocol):
+    def run(self, length: int, rng: Random) -> Run:
+        """An attack-free run of at most this length."""
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """The model in closed loop. A fifth of the plants differ from it a little, as real ones do."""
+
+    model: Model
+
+    @cached_property
+    def _swing(self) -> Floats:
+        """One sensor's noise, as a change in each state that is measured and can be steered."""
+        model = self.model
+        reach = np.abs(model.C / Kalman(model).nominal.unit[:, None]).max(axis=0)
+        steered = np.hstack([model.B, model.B_next]).any(axis=1) & (reach > 0)
+        return np.asarray(np.divide(1, reach, out=np.zeros(len(reach)), where=steered))
+
+    def run(self, length: int, rng: Random) -> Run:
+        model, eye = self.model, np.eye(len(self.model.A))
+        if rng.random() < 0.2:
+            each = rng.random() < 0.3  # every entry has its own error, or each matrix has one
+            a, b = (1 + rng.normal(0, MODEL_ERROR, x.shape if each else ()) for x in (model.A, model.B))
+            model = replace(model, A=eye + (model.A - eye) * a, B=model.B * b)
+        plant = Plant(model, rng, Wander.random(self._swing * rng.uniform(0, 25), rng))
+        plant.run(int(rng.integers(300)))  # lets slow disturbances leave zero
+        return Run(plant.run(length)[1], np.zeros(len(model.tags)))
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Stretches of recorded history."""
+
+    stretches: tuple[Floats, ...]
+    variance: Floats
+
+    def run(self, length: int, rng: Random) -> Run:
+        sizes = np.array([len(stretch) for stretch in self.stretches])
+        stretch = self.stretches[rng.choice(len(sizes), p=sizes / sizes.sum())]
+        start = rng.integers(max(len(stretch) - length, 0) + 1)
+        return Run(stretch[start : start + length].copy(), self.variance.copy())
