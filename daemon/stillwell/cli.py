@@ -65,11 +65,15 @@ def until_stopped(work: Coroutine[Any, Any, Result]) -> Result | None:
 def history_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the options that settle an ambiguous export, and passes them on as `options`."""
 
-    @click.option("--timezone", metavar="ZONE", help="Of times that name none, such as Europe/Berlin. [default: UTC]")
+    @click.option(
+        "--timezone", metavar="ZONE", help="Of times that name none, such as Europe/Berlin. [default: UTC]"
+    )
     @click.option("--date-order", type=click.Choice(get_args(DateOrder)), help="If the dates do not show it.")
     @click.option("--decimal", type=click.Choice(["point", "comma"]), help="If the numbers do not show it.")
     @click.option("--good-quality", metavar="CODE", multiple=True, help="A quality code that means good.")
-    @click.option("--on-change", metavar="TAG", multiple=True, help="A tag that is logged only when it changes.")
+    @click.option(
+        "--on-change", metavar="TAG", multiple=True, help="A tag that is logged only when it changes."
+    )
     @wraps(command)
     def with_options(**given: Any) -> None:
         options = Options(**{name: given.pop(name) for name in Options.__annotations__})
@@ -91,10 +95,15 @@ def run(site: Path) -> None:
 @main.command()
 @click.argument("bundle", type=PATH)
 @click.argument("files", metavar="FILE...", type=PATH, nargs=-1, required=True)
-@click.option("--out", type=PATH, metavar="DIR", required=True, help="Gets one result, <stem>.csv, for each file.")
+@click.option(
+    "--out", type=PATH, metavar="DIR", required=True, help="Gets one result, <stem>.csv, for each file."
+)
 @click.option("--pruning", type=click.Choice(["risk", "paper"]), help="In place of the bundle's rule.")
+@click.option("--report", is_flag=True, help="Also write <stem>.html, which shows each incident.")
 @history_options
-def replay(bundle: Path, files: tuple[Path, ...], out: Path, pruning: str | None, options: Options) -> None:
+def replay(
+    bundle: Path, files: tuple[Path, ...], out: Path, pruning: str | None, report: bool, options: Options
+) -> None:
     """Run the detector over recorded files, each from a fresh start."""
     from stillwell.core.pruning import Rule
     from stillwell.formats.bundle import read_bundle
@@ -102,4 +111,4 @@ def replay(bundle: Path, files: tuple[Path, ...], out: Path, pruning: str | None
     from stillwell.replay import replay
 
     detector = load_detector(read_bundle(bundle), Rule(pruning) if pruning else None)
-    replay(detector, files, out, options, lambda line: click.echo(line, err=True))
+    replay(detector, files, out, options, report, lambda line: click.echo(line, err=True))

@@ -6,10 +6,10 @@ import numpy as np
 import onnxruntime
 
 from stillwell.core.detector import Detector
-from stillwell.core.tracker import Localizer
 from stillwell.core.features import FEATURES, Features
 from stillwell.core.model import Floats
 from stillwell.core.pruning import Rule
+from stillwell.core.tracker import Localizer
 from stillwell.errors import BadInput
 from stillwell.formats.bundle import LOCALIZER, Bundle
 

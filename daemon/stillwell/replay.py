@@ -13,6 +13,7 @@ from stillwell.formats.files import staging
 from stillwell.formats.history.grid import History, read_history
 from stillwell.formats.history.options import Options
 from stillwell.formats.results import write_result
+from stillwell.reports.incidents import Incidents
 
 
 def judge(detector: Detector, history: History) -> Iterator[Verdict]:
@@ -34,15 +35,31 @@ def _check_targets(paths: Sequence[Path], out: Path) -> None:
             raise BadInput(f"{path}: its result would overwrite an input; give --out another folder")
 
 
-def replay(detector: Detector, paths: Sequence[Path], out: Path, options: Options, say: Callable[[str], None]) -> None:
+def replay(
+    detector: Detector,
+    paths: Sequence[Path],
+    out: Path,
+    options: Options,
+    report: bool,
+    say: Callable[[str], None],
+) -> None:
     """Write a result for every file, or for none."""
     model = detector.model
     _check_targets(paths, out)
     with staging(out) as scratch, threadpool_limits(1):
         for path in paths:
             history = read_history([path], options, model.tags, model.period_s)
-            empty = [tag for tag, gone in zip(model.tags, np.isnan(history.values).all(axis=0), strict=True) if gone]
+            empty = [
+                tag
+                for tag, gone in zip(model.tags, np.isnan(history.values).all(axis=0), strict=True)
+                if gone
+            ]
             for note in (*history.notes, *([f"no number for {listing(empty)}"] if empty else [])):
                 say(f"{path}: {note}")
-            write_result(scratch / f"{path.stem}.csv", model, judge(detector, history))
-            say(f"{path}: {len(history.values)} samples")
+            incidents = Incidents(model)
+            write_result(scratch / f"{path.stem}.csv", model, map(incidents.watch, judge(detector, history)))
+            say(f"{path}: {len(history.values)} samples, {incidents.summary}")
+            if report:
+                from stillwell.reports.replay import write_replay_report
+
+                write_replay_report(scratch / f"{path.stem}.html", path.name, incidents, history.notes)

@@ -36,7 +36,9 @@ class Service:
         self._alarms: tuple[Alarm, ...] = ()
 
     def _dropped(self) -> Counter[str]:
-        return self._acquisition.dropped() + Counter(estimate=self._publisher.skipped if self._publisher else 0)
+        return self._acquisition.dropped() + Counter(
+            estimate=self._publisher.skipped if self._publisher else 0
+        )
 
     async def run(self) -> None:
         """Until cancelled."""
@@ -56,7 +58,9 @@ class Service:
         self.board.post(verdict, time.perf_counter() - started)
         if verdict.alarms != self._alarms:
             for event in alarm_events(self.board.model, self._alarms, verdict):
-                log.warning("%s %s %s", event["alarm"], event["event"], " ".join(t["name"] for t in event["tags"]))
+                log.warning(
+                    "%s %s %s", event["alarm"], event["event"], " ".join(t["name"] for t in event["tags"])
+                )
                 if self._publisher:
                     self._publisher.event(event)
             self._alarms = verdict.alarms

@@ -33,11 +33,17 @@ def demo(seconds: float | None) -> None:
 @click.option("--seconds", type=SECONDS, help="Stop after this much of the plant's time.")
 @click.option("--seed", type=click.IntRange(0))
 @click.option("--transport", type=click.Choice(["modbus", "mqtt", "both"]), help="For the site file written.")
-@click.option("--port", type=click.IntRange(0, 65000), default=5020, show_default=True, help="The first RTU's; 0 picks.")
+@click.option(
+    "--port", type=click.IntRange(0, 65000), default=5020, show_default=True, help="The first RTU's; 0 picks."
+)
 @click.option("--broker", metavar="HOST:PORT", help="Publish the emulated readings to this broker.")
 @click.option("--write-site", type=PATH, help="Write a site file with which `run` watches this emulator.")
-@click.option("--http", metavar="HOST:PORT", default="127.0.0.1:9410", show_default=True, help="For that site file.")
-@click.option("--record", type=PATH, help="Serve nothing; write the run to this CSV, and its truth beside it.")
+@click.option(
+    "--http", metavar="HOST:PORT", default="127.0.0.1:9410", show_default=True, help="For that site file."
+)
+@click.option(
+    "--record", type=PATH, help="Serve nothing; write the run to this CSV, and its truth beside it."
+)
 @control_option
 def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
     """Emulate RTUs on loopback: the ten tanks, or what the file SCENARIO describes."""
@@ -46,21 +52,32 @@ def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
     from stillwell_sim.emulator import Emulator
     from stillwell_sim.scenario import Scenario, read_scenario
 
-    changes = {key: value for key in ("seconds", "seed", "transport") if (value := given.pop(key)) is not None}
+    changes = {
+        key: value for key in ("seconds", "seed", "transport") if (value := given.pop(key)) is not None
+    }
     with blaming(scenario or "the options"):
-        plant = process.Process((read_scenario(scenario) if scenario else Scenario()).unrolled().model_copy(update=changes))
+        plant = process.Process(
+            (read_scenario(scenario) if scenario else Scenario()).unrolled().model_copy(update=changes)
+        )
         emulator = Emulator(plant)
     if not record:
         start_logging()
         until_stopped(_serve(emulator, **given))
     elif plant.length == float("inf") or plant.scenario.controller != "plc" or plant.scenario.fault:
-        raise BadInput("--record needs --seconds, and a scenario with no faults and no controller on the network")
+        raise BadInput(
+            "--record needs --seconds, and a scenario with no faults and no controller on the network"
+        )
     else:
         click.echo(f"Wrote {record}, and the truth to {process.record(plant, record)}")
 
 
 async def _serve(
-    emulator: "Emulator", port: int, broker: str | None, write_site: Path | None, http: str, control: Path | None
+    emulator: "Emulator",
+    port: int,
+    broker: str | None,
+    write_site: Path | None,
+    http: str,
+    control: Path | None,
 ) -> None:
     from stillwell.formats.files import blaming
     from stillwell.formats.site import parse_address
@@ -75,9 +92,13 @@ async def _serve(
     if outside and any(fault.kind == "broker_restart" for fault in emulator.process.scenario.fault):
         raise BadInput("--broker: the scenario restarts the broker, which the emulator does only to its own")
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(serve_control(control or default_socket(), emulator.process.falsifier))
+        await stack.enter_async_context(
+            serve_control(control or default_socket(), emulator.process.falsifier)
+        )
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stillwell-")))
-        await emulator.listen(stack, port, outside or (LocalBroker(folder) if emulator.needs_broker else None))
+        await emulator.listen(
+            stack, port, outside or (LocalBroker(folder) if emulator.needs_broker else None)
+        )
         site = emulator.site(listener)
         for name, device in site.modbus.items():
             click.echo(f"{name}: {device.gateway}, unit {device.unit}")
@@ -92,7 +113,9 @@ async def _serve(
 @click.command(epilog=f"KIND is one of {KINDS}; or stop, which ends every attack.")
 @click.argument("kind")
 @click.argument("sensors", nargs=-1)
-@click.option("--size", type=float, help="In the sensors' units; a share for scale, a multiple for generated.")
+@click.option(
+    "--size", type=float, help="In the sensors' units; a share for scale, a multiple for generated."
+)
 @click.option("--span", type=SECONDS, help="Seconds that a ramp, an oscillation or a replayed stretch takes.")
 @click.option("--seconds", type=SECONDS, help="How long the attack lasts. [default: until stopped]")
 @click.option("--state", "states", multiple=True, help="For coordinated: a state to lie about.")

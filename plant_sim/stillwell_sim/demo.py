@@ -39,7 +39,9 @@ class Narrator:
             falsifier.add(AttackSpec.model_validate(attack | {"start_s": 2, "duration_s": 5}))
         if self._truth and scan.attacked.any() != self._truth[-1].attacked.any():
             names = " ".join(sorted(falsifier.names(falsifier.planned[-1])))
-            self._say(f"ATTACK starts on {names}: {self._story}" if scan.attacked.any() else "The attack ends.")
+            self._say(
+                f"ATTACK starts on {names}: {self._story}" if scan.attacked.any() else "The attack ends."
+            )
         self._truth.append(scan)
 
     def heard(self, kind: str, message: Message) -> None:

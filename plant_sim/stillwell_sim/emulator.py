@@ -58,7 +58,11 @@ class Emulator:
         return bool(self.layout.mqtt_tags) or restarts or scenario.controller in ("daemon", "unprotected")
 
     async def listen(
-        self, stack: AsyncExitStack, first_port: int, broker: Address | LocalBroker | None, telemetry: bool = True
+        self,
+        stack: AsyncExitStack,
+        first_port: int,
+        broker: Address | LocalBroker | None,
+        telemetry: bool = True,
     ) -> None:
         """Open the RTUs on loopback from `first_port` up, or on free ports if it is 0."""
         commands = self.process.commands if self.process.scenario.controller == "external" else None
@@ -66,7 +70,9 @@ class Emulator:
         for number in sorted({device.port for device in self._registers.modbus.values()}):
             gateway = Gateway(self._registers, number, self.model, self.faults, commands)
             address = Address(LOOPBACK, first_port and first_port + number - 1)
-            self._ports[number] = await stack.enter_async_context(serve_modbus(address, gateway, functions, gateway.rtu))
+            self._ports[number] = await stack.enter_async_context(
+                serve_modbus(address, gateway, functions, gateway.rtu)
+            )
             self._gateways.append(gateway)
         if isinstance(broker, LocalBroker):
             stack.callback(broker.stop)
@@ -85,7 +91,9 @@ class Emulator:
 
         def received(_client: Client, _data: Any, message: MQTTMessage) -> None:
             if message.topic.startswith(f"{PREFIX}/"):  # the embedded broker also sends others' retained ones
-                loop.call_soon_threadsafe(self._hear, message.topic.rpartition("/")[2], json.loads(message.payload))
+                loop.call_soon_threadsafe(
+                    self._hear, message.topic.rpartition("/")[2], json.loads(message.payload)
+                )
 
         client.on_connect = lambda *_: client.subscribe(f"{PREFIX}/#", qos=1)
         client.on_message = received
@@ -107,7 +115,9 @@ class Emulator:
 
     def site(self, http: Address | None) -> Site:
         """The site file with which a daemon watches this emulator."""
-        devices = {name: d.model_copy(update={"port": self._ports[d.port]}) for name, d in self.layout.modbus.items()}
+        devices = {
+            name: d.model_copy(update={"port": self._ports[d.port]}) for name, d in self.layout.modbus.items()
+        }
         return self.layout.model_copy(
             update={
                 "bundle": self.process.bundle.folder.resolve(),

@@ -56,11 +56,15 @@ class Process:
                 raise ValueError(f"seconds: the history lasts only {len(self._history) * model.period_s:g} s")
             self.length = min(self.length, len(self._history))
         elif not self.bundle.tuning.model_error:
-            raise ValueError("history: a model learned from history cannot be simulated; give a history to play")
+            raise ValueError(
+                "history: a model learned from history cannot be simulated; give a history to play"
+            )
         still = Wander.random(np.zeros(len(model.states)), plant_rng)
         self._plant = Plant(model, plant_rng, still) if self.site else tanks.tanks_plant(plant_rng)
         if scenario.controller in ("daemon", "unprotected"):
-            self._plant.gain = gentle_gain(model.A, model.B)  # a fast loop is unstable with the network's delay
+            self._plant.gain = gentle_gain(
+                model.A, model.B
+            )  # a fast loop is unstable with the network's delay
         self._error: tuple[int, Floats] | None = None
         self.commands = np.full(len(model.inputs), np.nan)  # from an outside controller
 

@@ -1,20 +1,17 @@
 """The confidence vector, calibrated probabilities and alarm thresholds, all from held-out runs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, logit
+from scipy.special import expit
 
-from stillwell.core.alarms import EVIDENCE_CAP, add_evidence, raise_delay
+from stillwell.core.alarms import EVIDENCE_CAP, raise_delay
 from stillwell.core.checks import STATISTICS
-from stillwell.core.detector import Detector
 from stillwell.core.model import Floats, Model
 from stillwell.core.pruning import Rule
 from stillwell.core.tuning import Tuning
-from stillwell.localizer import onnx_localizer
-from stillwell_training.rollouts import Examples, verdicts
-from stillwell_training.sources import Run
+from stillwell_training.rollouts import Examples
 
 
 def untuned(model: Model, model_error: float) -> Tuning:
@@ -55,31 +52,3 @@ def calibrate(tuning: Tuning, held_out: Examples) -> tuple[Tuning, dict[str, flo
     }
     confidence = np.minimum(right.sum(axis=0) / np.maximum(weight.sum(axis=0), 1e-300), 1)
     return replace(tuning, confidence=confidence, slope=float(line[0]), intercept=float(line[1])), figures
-
-
-@dataclass(frozen=True)
-class QuietJob:
-    model: Model
-    tuning: Tuning
-    localizer: bytes
-    run: Run
-
-
-def watch_quiet(job: QuietJob) -> Floats:
-    """For each sample of an attack-free run: the most evidence against any sensor, then the STATISTICS."""
-    detector = Detector(job.model, job.tuning, onnx_localizer(job.localizer))
-    evidence, rows = np.zeros(len(job.model.sensors)), []
-    for verdict in verdicts(detector, job.run):
-        log_odds = logit(verdict.safe)
-        evidence = np.where(np.isnan(verdict.safe), evidence, add_evidence(evidence, log_odds))
-        rows.append([evidence.max(), *verdict.statistics])
-    return np.array(rows)
-
-
-def set_thresholds(model: Model, tuning: Tuning, quiet: list[Floats]) -> Tuning:
-    levels = np.vstack(quiet)
-    return replace(
-        tuning,
-        mismatch_on=1.5 * np.quantile(levels[:, 1:], 0.998, axis=0),
-        mismatch_off=np.quantile(levels[:, 1:], 0.99, axis=0),
-    )

@@ -47,7 +47,11 @@ class LocalizerNetwork(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         # Hiding the identity half the time stops the network from learning episodes by heart.
-        identity = self.identity * (torch.rand(*features.shape[:-2], features.shape[-1], 1) < 0.5) if self.training else self.identity / 2
+        identity = (
+            self.identity * (torch.rand(*features.shape[:-2], features.shape[-1], 1) < 0.5)
+            if self.training
+            else self.identity / 2
+        )
         hidden = nn.functional.leaky_relu(self.first(features.mT) + identity)
         for speak, listen in zip(self.speak, self.listen, strict=True):
             signed, near, everyone = speak(hidden).chunk(3, dim=-1)
@@ -69,7 +73,9 @@ def fit(
     sizes = np.array([len(part.safe) for part in data])
     shares = np.ceil(ROWS_IN_BATCH / data[0].safe.shape[1] * sizes / sizes.sum()).astype(int)
     for _ in range(steps):
-        picks = [(part, rng.integers(len(part.safe), size=share)) for part, share in zip(data, shares, strict=True)]
+        picks = [
+            (part, rng.integers(len(part.safe), size=share)) for part, share in zip(data, shares, strict=True)
+        ]
         features, safe, weight = (
             torch.from_numpy(np.concatenate([getattr(part, name)[rows] for part, rows in picks])).float()
             for name in ("features", "safe", "weight")

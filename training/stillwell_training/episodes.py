@@ -133,7 +133,9 @@ class Episodes:
         states = rng.permutation(self._measured)[: rng.integers(1, 5)]
         sizes = rng.uniform(3, 35, len(states)) * rng.choice([-1, 1], len(states))
         shift = np.zeros(C.shape[1])
-        shift[states] = (sizes[0] if rng.random() < 0.5 else sizes) / np.abs(C.T / self.unit)[states].max(axis=1)
+        shift[states] = (sizes[0] if rng.random() < 0.5 else sizes) / np.abs(C.T / self.unit)[states].max(
+            axis=1
+        )
         seeing = rng.permutation(np.flatnonzero(np.abs(C @ shift) > 1e-6 * self.unit))
         sensors = seeing[: int(np.ceil(len(seeing) * rng.uniform(0.35, 1.2)))]
         return sensors, (C @ shift)[sensors]

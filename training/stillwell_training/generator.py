@@ -92,7 +92,9 @@ def train_generator(physics: Discriminator, steps: int, rng: Random, advance: Ca
     return export(network, {"latent": torch.randn(BATCH, LATENT), "support": support}, batched=True)
 
 
-def measure_generator(generator: Generator, physics: Discriminator, count: int, rng: Random) -> dict[str, float]:
+def measure_generator(
+    generator: Generator, physics: Discriminator, count: int, rng: Random
+) -> dict[str, float]:
     """Shares of fresh supports, and the mean |sine| of the angle between two attacks on one support."""
     supports = random_supports(count, len(physics.unit), rng)
     supports = supports[[physics.feasible(support) for support in supports]]

@@ -14,12 +14,14 @@ from stillwell.core.model import Model
 from stillwell.core.tuning import Tuning
 from stillwell.formats.bundle import GENERATOR, LOCALIZER
 from stillwell_sim.attacks import Generator
-from stillwell_training.calibration import QuietJob, calibrate, set_thresholds, untuned, watch_quiet
+from stillwell_training.calibration import calibrate, untuned
 from stillwell_training.classifier import LocalizerNetwork, fit
 from stillwell_training.generator import measure_generator, train_generator
+from stillwell_training.history import Learned
 from stillwell_training.physics import Discriminator
 from stillwell_training.rollouts import Examples, Job, collect
-from stillwell_training.sources import Source
+from stillwell_training.sources import MODEL_ERROR, Simulation, Source
+from stillwell_training.thresholds import MONTH_S, QuietJob, set_thresholds, watch_quiet
 
 # The localizer's verdicts shape its own features, so it learns in rounds from runs that it steered.
 # Each round's runs are made while the round before is learned: (samples, optimizer steps).
@@ -36,9 +38,20 @@ class Plan:
     held_out: Source
     episode_length: int
     model_error: float
+    trials: int  # of each bias, for the report
     seed: int = 0
     effort: float = 1.0
     use_generator: bool = True
+    false_alarms_per_s: float = 1 / MONTH_S
+
+    @classmethod
+    def simulated(cls, model: Model) -> "Plan":
+        return cls(model, Simulation(model), Simulation(model), 300, MODEL_ERROR, trials=3)
+
+    @classmethod
+    def recorded(cls, learned: Learned) -> "Plan":
+        length = learned.model.samples(7 * 86_400, 150, 300)
+        return cls(learned.model, learned.learning, learned.held_out, length, 0, trials=10)
 
 
 @dataclass(frozen=True)
@@ -65,7 +78,9 @@ def train(plan: Plan, pool: Executor, progress: Progress) -> Trained:
     def launch(name: str, source: Source, samples: int) -> list[Future[Examples]]:
         attacks = generator if plan.use_generator else None
         job = Job(model, tuning, source, attacks, localizer, plan.episode_length, scaled(samples) // JOBS, 0)
-        futures = [pool.submit(collect, replace(job, seed=int(seed))) for seed in rng.integers(2**63, size=JOBS)]
+        futures = [
+            pool.submit(collect, replace(job, seed=int(seed))) for seed in rng.integers(2**63, size=JOBS)
+        ]
         advance = stage(name, JOBS)
         for future in futures:
             future.add_done_callback(lambda _: advance())
@@ -99,7 +114,8 @@ def train(plan: Plan, pool: Executor, progress: Progress) -> Trained:
     held_out = landed(launch("Calibrating on held-out runs", plan.held_out, HELD_OUT_SAMPLES))
     tuning, figures = calibrate(tuning, held_out)
     measured["localizer"] = {**figures}
-    runs = [plan.held_out.run(1500, rng) for _ in range(max(scaled(QUIET_SAMPLES) // 1500, 2))]
+    runs = plan.held_out.quiet(max(scaled(QUIET_SAMPLES), 3000), rng)
     quiet = list(pool.map(watch_quiet, [QuietJob(model, tuning, localizer, run) for run in runs]))
-    tuning = set_thresholds(model, tuning, quiet)
+    tuning, figures = set_thresholds(model, tuning, quiet, plan.false_alarms_per_s)
+    measured["false_alarms"] = {**figures}
     return Trained(tuning, {LOCALIZER: localizer, GENERATOR: generator}, measured)

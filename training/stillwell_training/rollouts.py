@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from stillwell.core.detector import Detector
-from stillwell.core.tracker import Tracker
 from stillwell.core.model import Mask, Model
+from stillwell.core.tracker import Tracker
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import Sample, Verdict
 from stillwell.localizer import onnx_localizer
@@ -76,7 +76,9 @@ def collect(job: Job) -> Examples:
     rng = np.random.default_rng(job.seed)
     episodes = Episodes(job.model, job.source, job.generator)
     tutor = np.zeros(len(job.model.sensors))
-    tracker = Tracker(job.model, job.tuning, onnx_localizer(job.localizer) if job.localizer else lambda _: tutor)
+    tracker = Tracker(
+        job.model, job.tuning, onnx_localizer(job.localizer) if job.localizer else lambda _: tutor
+    )
     rows, done = [], 0
     while done < job.samples:
         length = round(job.length * rng.choice(LENGTHS))
@@ -98,5 +100,3 @@ def collect(job: Job) -> Examples:
     return Examples(
         np.array(features), np.array(safes), np.array(weights, np.float16), np.array(log_odds, np.float16)
     )
-
-

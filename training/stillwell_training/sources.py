@@ -11,6 +11,8 @@ from stillwell.core.model import Floats, Model
 from stillwell_sim.plant import Plant, Random, Wander
 
 MODEL_ERROR = 0.03  # the share by which a real plant's rates differ from a given model's, as one sd
+QUIET_LENGTH = 1500
+RECORDED_QUIET = 8  # times as many samples as are simulated: real tails are longer, and can be measured
 
 
 @dataclass
@@ -22,6 +24,9 @@ class Run:
 class Source(Protocol):
     def run(self, length: int, rng: Random) -> Run:
         """An attack-free run of at most this length."""
+
+    def quiet(self, samples: int, rng: Random) -> list[Run]:
+        """Attack-free runs that share no sample, about this many in all or as many as there are."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,9 @@ class Simulation:
         plant.run(int(rng.integers(300)))  # lets slow disturbances leave zero
         return Run(plant.run(length)[1], np.zeros(len(model.tags)))
 
+    def quiet(self, samples: int, rng: Random) -> list[Run]:
+        return [self.run(QUIET_LENGTH, rng) for _ in range(samples // QUIET_LENGTH)]
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -61,3 +69,7 @@ class Recording:
         stretch = self.stretches[rng.choice(len(sizes), p=sizes / sizes.sum())]
         start = rng.integers(max(len(stretch) - length, 0) + 1)
         return Run(stretch[start : start + length].copy(), self.variance.copy())
+
+    def quiet(self, samples: int, rng: Random) -> list[Run]:
+        most = RECORDED_QUIET * samples // len(self.stretches)
+        return [Run(stretch[:most], self.variance) for stretch in self.stretches]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stillwell.core.model import Floats, Mask, Model, some
+from stillwell.core.tracker import Finding
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import Alarm, AlarmKind, Sample, Status
 
@@ -61,7 +62,7 @@ class AlarmMemory:
 
     @classmethod
     def start(cls, model: Model) -> "AlarmMemory":
-        counts = len(model.sensors), 1, len(model.tags), len(model.tags), 1
+        counts = len(model.tags), 1, len(model.tags), len(model.tags), 1
         inconsistent, mismatch, fault, lost, blind = map(Latches.start, counts)
         return cls(inconsistent, mismatch, fault, lost, blind, {})
 
@@ -75,16 +76,22 @@ class Alarms:
     def __init__(self, model: Model, tuning: Tuning) -> None:
         self._model, self._tuning = model, tuning
         self._delay, self._hold = raise_delay(model), clear_delay(model)
+        self._true_statuses = np.full(len(model.inputs), EVIDENCE_CAP + EVIDENCE_TOLL)
 
     def update(
-        self, memory: AlarmMemory, sample: Sample, present: Mask, log_odds_safe: Floats, statistics: Floats
+        self, memory: AlarmMemory, sample: Sample, finding: Finding, statistics: Floats
     ) -> tuple[Alarm, ...]:
         tuning, time, hold = self._tuning, sample.time, self._hold
-        seen = present.any(keepdims=True)
+        seen = finding.evidence.present.any(keepdims=True)
+        log_odds_safe = np.concatenate([finding.log_odds, self._true_statuses])
+        if finding.forged is not None:
+            log_odds_safe[len(finding.log_odds) + finding.forged] *= -1
 
         named = memory.inconsistent
         evidence = add_evidence(named.evidence, log_odds_safe)
-        named.update(time, evidence, tuning.naming_evidence, log_odds_safe > 0, present, hold)
+        named.update(
+            time, evidence, tuning.naming_evidence, log_odds_safe > 0, (sample.status == 0) & seen, hold
+        )
 
         over = (statistics > tuning.mismatch_on).any(keepdims=True)
         normal = (statistics < tuning.mismatch_off).all(keepdims=True)

@@ -64,7 +64,9 @@ class Checks:
         departure = track.pull.size**2 / (track.pull.variance + SPANS**2 * tolerance) * self._seen
         return np.array([memory.disagreement, departure.max() ** 0.5])
 
-    def grade(self, memory: CheckMemory, track: Track, finding: Finding, mismatch: bool) -> tuple[Floats, Codes]:
+    def grade(
+        self, memory: CheckMemory, track: Track, finding: Finding, mismatch: bool
+    ) -> tuple[Floats, Codes]:
         """Each state's standard deviation (NaN if it is unknown) and quality."""
         gain, traces, present = finding.final.gain, track.traces, finding.evidence.present
         own = variance = np.abs(gain.after.diagonal())

@@ -70,7 +70,9 @@ class Coasting:
         if self._adaptive:
             excess = np.abs(pull.size) - ORDINARY * np.sqrt(pull.variance)
             if some(excess > 0):
-                pull.unexplained = (np.maximum(excess, 0) * self._rate).max(axis=0) ** 2 * ~gain.weights.unbacked
+                pull.unexplained = (np.maximum(excess, 0) * self._rate).max(
+                    axis=0
+                ) ** 2 * ~gain.weights.unbacked
 
     def dragged(self, pull: Pull) -> Mask:
         """The states that have been moved over longer than the window."""

@@ -9,7 +9,7 @@ from stillwell.core.checks import CheckMemory, Checks
 from stillwell.core.model import Model, some
 from stillwell.core.tracker import Localizer, Track, Tracker
 from stillwell.core.tuning import Tuning
-from stillwell.core.values import Quality, Sample, Verdict
+from stillwell.core.values import Quality, Sample, Status, Verdict
 
 
 @dataclass(slots=True)
@@ -37,10 +37,13 @@ class Detector:
     def step(self, sample: Sample) -> Verdict:
         """Judge the sample that follows the last one by one period."""
         memory, track = self.memory, self.memory.track
+        if self.model.ranges:
+            low, high = self.model.limits
+            status = np.where((sample.values < low) | (sample.values > high), Status.FAULT, sample.status)
+            sample = Sample.of(sample.time, sample.values, sample.variance, status.astype(np.int8))
         finding = self._tracker.step(track, sample)
-        present = finding.evidence.present
         statistics = self._checks.consistency(memory.checks, track, finding)
-        alarms = self._alarms.update(memory.alarms, sample, present, finding.log_odds, statistics)
+        alarms = self._alarms.update(memory.alarms, sample, finding, statistics)
         sd, qualities = self._checks.grade(memory.checks, track, finding, memory.alarms.mismatching)
 
         estimate, unprotected, expected = track.window.belief.x, track.unpruned.x, finding.expected
@@ -57,8 +60,9 @@ class Detector:
             qualities=qualities,
             unprotected=unprotected,
             expected=expected,
-            safe=np.where(present, finding.safe, np.nan),
+            safe=np.where(finding.evidence.present, finding.safe, np.nan),
             kept=finding.kept,
+            inputs=track.inputs.value,
             statistics=statistics,
             fit=memory.checks.fit,
         )

@@ -131,7 +131,9 @@ def absorb(traces: Traces, evidence: Evidence, final: Look, pull: Floats, pull_v
     """Take in a sample once its verdict is known, with the pull along each sensor."""
     gain, kept, present = final.gain, final.gain.weights.used, evidence.present
     residual = final.residual
-    signals = np.array([residual, evidence.unpruned, evidence.parity, residual, evidence.change, ~kept, final.offset])
+    signals = np.array(
+        [residual, evidence.unpruned, evidence.parity, residual, evidence.change, ~kept, final.offset]
+    )
     signals[:4] = np.maximum(np.minimum(signals[:4], CLIP), -CLIP)
     signals[_SQUARE] **= 2
     running = traces.running
@@ -142,7 +144,9 @@ def absorb(traces: Traces, evidence: Evidence, final: Look, pull: Floats, pull_v
     traces.age += 1
 
     traces.pulled = pull / np.sqrt(pull_variance)
-    traces.usual_pull += (np.minimum(traces.pulled[1] ** 2, CLIP**2) - traces.usual_pull) / min(traces.age + 16, 1000)
+    traces.usual_pull += (np.minimum(traces.pulled[1] ** 2, CLIP**2) - traces.usual_pull) / min(
+        traces.age + 16, 1000
+    )
     sd = np.sqrt(pull_variance + gain.fitted + _MEAN_VARIANCE[_OFFSETS] * gain.weights.noise)
     traces.strayed = (pull + running[_OFFSETS]) / sd
     lead = np.abs(traces.strayed) - np.abs(pull) / sd

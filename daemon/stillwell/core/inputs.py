@@ -9,6 +9,7 @@ from stillwell.core.model import HORIZON, Floats, some
 from stillwell.core.values import Sample
 
 LONGEST_ERROR = 64  # samples over which a held input's error is taken to grow
+FINE = 0.26  # share of a sensor's noise variance up to which rounding is ignored
 MEMORY = 1000  # samples over which the inputs' size and liveliness are remembered
 
 
@@ -60,9 +61,10 @@ def take(kalman: Kalman, held: HeldInputs, sample: Sample) -> Step:
         drive_doubt = model.B_next @ doubt @ model.B_next.T + (0 if drive_doubt is None else drive_doubt)
     held.value, held.doubt = u, doubt
 
-    # Rounding finer than the noise averages out. Coarser rounding is the same error sample after sample.
+    # Rounding finer than the noise is part of R. Coarser rounding is the same error sample after sample.
     added = sample.variance[:m]
     if some(added):
-        added = added * np.minimum(1 + added / model.R.diagonal(), HORIZON)
+        coarseness = added / model.R.diagonal()
+        added = added * np.minimum(1 + coarseness, HORIZON) * (coarseness > FINE)
     gaps = np.isnan(y)
     return Step(drive, drive_doubt, np.where(gaps, 0.0, y) if some(gaps) else y, added, ~gaps)

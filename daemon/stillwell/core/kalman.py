@@ -66,7 +66,9 @@ class Weights:
     @cached_property
     def unbacked(self) -> Mask:
         """The states that some sensor measures, but that these sensors do not pin down."""
-        return np.asarray((self.snapshot.diagonal() > self._prior.diagonal() / DIFFUSE**0.5) & self._C.any(axis=0))
+        return np.asarray(
+            (self.snapshot.diagonal() > self._prior.diagonal() / DIFFUSE**0.5) & self._C.any(axis=0)
+        )
 
     @cached_property
     def alone(self) -> Floats:
@@ -122,6 +124,10 @@ class Gain:
         own = weights.W.diagonal()
         inside = np.maximum(own - np.vecdot(weights.WC, self.K.T), own / DIFFUSE)
         return np.asarray(np.where(weights.used, inside, 1 / (weights.noise + self.fitted)) ** -0.5)
+
+    def weigh(self, innovations: Floats) -> Floats:
+        """S^-1 times each column, where S is the covariance of the used sensors' innovations."""
+        return self.weights.W @ (innovations - self._C @ (self.K @ innovations))
 
     def left_out(self, residual: Floats) -> Floats:
         """Each sensor's disagreement with the model and the other used sensors, in noise units.

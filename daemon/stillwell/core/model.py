@@ -1,6 +1,7 @@
 """The plant as the detector knows it: a linear model with noise."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -34,6 +35,10 @@ class Model:
     critical: Floats
     setpoint: Floats
     gain: Floats | None = None
+    # By tag:
+    units: Mapping[str, str] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float | None, float | None]] = field(default_factory=dict)
+    statuses: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # an input's only two values
 
     @cached_property
     def tags(self) -> tuple[str, ...]:
@@ -43,6 +48,12 @@ class Model:
     @cached_property
     def critical_states(self) -> Mask:
         return np.asarray((self.critical != 0).any(axis=0))
+
+    @cached_property
+    def limits(self) -> Floats:
+        """(2, tags): below the first row or above the second, a reading is an instrument's fault."""
+        given = np.array([self.ranges.get(tag, (None, None)) for tag in self.tags], float).T
+        return np.where(np.isnan(given), [[-np.inf], [np.inf]], given)
 
     def samples(self, seconds: float, least: int, most: int) -> int:
         """A duration as a number of samples, within bounds."""

@@ -7,7 +7,6 @@ import numpy as np
 from stillwell.core.kalman import Belief, Gain, Kalman, Step
 from stillwell.core.model import HORIZON, Floats, Mask, some
 
-
 RECALL = 128  # samples that can be estimated afresh when a lie turns out to be old
 
 

@@ -13,6 +13,7 @@ from stillwell.core.kalman import Belief, Kalman, Step
 from stillwell.core.model import HORIZON, Floats, Mask, Model, some
 from stillwell.core.observer import RECALL, Window, observe, retract
 from stillwell.core.pruning import Rule, prune_by_paper, prune_by_risk
+from stillwell.core.statuses import Statuses
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import Sample
 
@@ -41,6 +42,7 @@ class Finding:
     safe: Floats
     final: Look
     expected: Floats
+    forged: int | None  # the input whose status the sensors contradict
 
     @property
     def kept(self) -> Mask:
@@ -52,6 +54,7 @@ class Tracker:
         self.model, self.tuning, self.localizer = model, tuning, localizer
         self.kalman, self._unpruned = Kalman(model), Kalman(model)
         self._coasting = Coasting(self.kalman, adaptive=tuning.model_error > 0)
+        self._statuses = Statuses(self.kalman)
 
     def start(self) -> Track:
         n, m, prior = len(self.model.states), len(self.model.sensors), self.kalman.prior
@@ -63,14 +66,21 @@ class Tracker:
         C = self.model.C
         step = take(kalman, track.inputs, sample)
         if track.pull.unexplained is not None:
-            step = replace(step, doubt=np.diag(track.pull.unexplained) + (0 if step.doubt is None else step.doubt))
+            step = replace(
+                step, doubt=np.diag(track.pull.unexplained) + (0 if step.doubt is None else step.doubt)
+            )
         y, present = step.y, step.used
-        evidence = self._evidence(track, step)
 
         # Localize, from how this sample looks to the sensors that were trusted until now.
         gain = kalman.gain(window.belief.P, step.using(present & track.trusted))
         predicted = self.model.A @ window.belief.x + step.drive
         innovation = (y - C @ predicted) * present
+        forged = self._statuses.contradicted(gain, innovation, sample) if self.model.statuses else None
+        if forged is not None:
+            shift = self._statuses.flip(track.inputs, forged)
+            step, predicted = replace(step, drive=step.drive + shift), predicted + shift
+            innovation = (y - C @ predicted) * present
+        evidence = self._evidence(track, step)
         belief = Belief(predicted + gain.K @ innovation, gain.after)
         expected = C @ belief.x
         look = Look.of(gain, y, expected, present)
@@ -94,7 +104,7 @@ class Tracker:
         if traces.age >= HORIZON:  # the first corrections only find the state
             self._coasting.update(track.pull, window.belief.x - predicted, gain)
         absorb(traces, evidence, look, *self._coasting.along_sensors(track.pull))
-        return Finding(evidence, features, log_odds, safe, look, expected)
+        return Finding(evidence, features, log_odds, safe, look, expected, forged)
 
     def _retract(self, track: Track, distrusted: Mask, kept: Mask, step: Step) -> bool:
         """Undo the window. Go further back if the liars have dragged a state that nothing else measures."""

@@ -88,6 +88,9 @@ class Verdict:
     expected: Floats
     safe: Floats  # the calibrated chance that it is honest
     kept: Mask
+    # For each input:
+    inputs: Floats  # as believed: held through a gap, or flipped if the sensors contradict a status
+    # For the plant:
     statistics: Floats  # of physical consistency, as `checks.STATISTICS` names them
     # How well the model fits the kept sensors: mean squared residual in noise units, near 1 when it does.
     fit: float

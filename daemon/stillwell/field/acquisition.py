@@ -62,7 +62,9 @@ class Acquisition:
 
     def overdue_s(self) -> float:
         """By how long the next sample has missed its deadline: 0 unless the loop is stuck or too slow."""
-        return max(self.timeline.now() - self._assembler.next - self._assembler.wait, 0) * self.timeline.period_s
+        return (
+            max(self.timeline.now() - self._assembler.next - self._assembler.wait, 0) * self.timeline.period_s
+        )
 
     def dropped(self) -> Counter[str]:
         counts = self._assembler.dropped.copy()

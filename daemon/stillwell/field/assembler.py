@@ -94,7 +94,9 @@ class Assembler:
             silent = slot.status == Status.MISSING
             hold = silent & self._on_change
             slot.values[hold], slot.status[hold] = self._held.values[hold], self._held.status[hold]
-            slot.status[(slot.status == Status.MISSING) & (self.next - self._heard > self._silence)] = Status.LOST
+            slot.status[(slot.status == Status.MISSING) & (self.next - self._heard > self._silence)] = (
+                Status.LOST
+            )
             self._held = slot
             self.next += 1
             yield Sample.of(self._timeline.time_of(self.next - 1), slot.values, self._variance, slot.status)

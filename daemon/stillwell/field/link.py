@@ -52,7 +52,12 @@ class Link:
             else:
                 framer = FramerType.RTU if device.framing == "rtu" else FramerType.SOCKET
                 self._client = AsyncModbusTcpClient(
-                    str(device.host), port=device.port, framer=framer, retries=0, reconnect_delay=0, timeout=3600
+                    str(device.host),
+                    port=device.port,
+                    framer=framer,
+                    retries=0,
+                    reconnect_delay=0,
+                    timeout=3600,
                 )
             async with asyncio.timeout(max(timeout_of(device, self._period_s), 1)):
                 if not await self._client.connect():

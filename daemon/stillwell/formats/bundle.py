@@ -54,7 +54,9 @@ class Bundle:
 def _verified(folder: Path, manifest: Manifest, name: str) -> bytes:
     content = read_bytes(folder / name)
     if hashlib.sha256(content).hexdigest() != manifest.sha256.get(name):
-        raise BadInput(f"{folder / name}: does not match its hash in {MANIFEST}; copy or train the bundle again")
+        raise BadInput(
+            f"{folder / name}: does not match its hash in {MANIFEST}; copy or train the bundle again"
+        )
     return content
 
 

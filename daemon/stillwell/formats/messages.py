@@ -23,7 +23,9 @@ ADVICE = {
 
 
 def iso(time: float) -> str:
-    return datetime.fromtimestamp(round(time, 3), UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return (
+        datetime.fromtimestamp(round(time, 3), UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    )
 
 
 def known(value: float) -> float | None:
@@ -42,7 +44,12 @@ def estimate_message(model: Model, verdict: Verdict) -> Message:
         "time": iso(verdict.sample.time),
         "quality": verdict.quality.word,
         "states": {
-            name: {"value": known(value), "sd": known(sd), "quality": Quality(quality).word, "unprotected": known(plain)}
+            name: {
+                "value": known(value),
+                "sd": known(sd),
+                "quality": Quality(quality).word,
+                "unprotected": known(plain),
+            }
             for name, value, sd, quality, plain in states
         },
         "corrected": dict(zip(model.sensors, map(known, verdict.corrected.tolist()), strict=True)),
@@ -58,20 +65,22 @@ def alarm_events(model: Model, before: tuple[Alarm, ...], verdict: Verdict) -> l
     old, new = ({alarm.kind: alarm for alarm in alarms} for alarms in (before, verdict.alarms))
     changes = [("cleared", alarm) for kind, alarm in old.items() if kind not in new]
     changes += [
-        ("updated" if kind in old else "raised", alarm) for kind, alarm in new.items() if old.get(kind) != alarm
+        ("updated" if kind in old else "raised", alarm)
+        for kind, alarm in new.items()
+        if old.get(kind) != alarm
     ]
     return [{"event": event} | alarm_message(model, alarm, verdict) for event, alarm in changes]
 
 
 def alarm_message(model: Model, alarm: Alarm, verdict: Verdict) -> Message:
     measured = dict(zip(model.tags, verdict.sample.values, strict=True))
-    expected = dict(zip(model.sensors, verdict.expected, strict=True))
+    expected = dict(zip(model.tags, [*verdict.expected, *verdict.inputs], strict=True))
     return {
         "alarm": alarm.kind.value,
         "time": iso(verdict.sample.time),
         "onset": iso(alarm.onset),
         "tags": [
-            {"name": tag, "measured": known(measured[tag]), "expected": known(expected.get(tag, math.nan))}
+            {"name": tag, "measured": known(measured[tag]), "expected": known(expected[tag])}
             for tag in alarm.tags
         ],
         "check": ADVICE[alarm.kind],

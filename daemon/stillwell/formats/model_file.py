@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 from stillwell.core.model import Floats, Model, observed_rank
 from stillwell.formats.files import Strict, blaming, read_json
 
-MOST_NAMES = 2000  # states, inputs or sensors
+MOST_SENSORS = 2000  # and as many states and inputs
 
 
 def check_name(name: str) -> str:
@@ -19,7 +19,7 @@ def check_name(name: str) -> str:
     return name
 
 
-Names = Annotated[list[Annotated[str, AfterValidator(check_name)]], Field(max_length=MOST_NAMES)]
+Names = Annotated[list[Annotated[str, AfterValidator(check_name)]], Field(max_length=MOST_SENSORS)]
 Matrix = list[list[float]]
 
 
@@ -39,6 +39,9 @@ class ModelFile(Strict):
     critical: Matrix | None = None
     gain: Matrix | None = None
     setpoint: list[float] | None = None
+    units: dict[str, str] = {}
+    ranges: dict[str, tuple[float | None, float | None]] = {}
+    statuses: dict[str, tuple[float, float]] = {}
 
 
 def read_model(path: Path) -> Model:
@@ -50,7 +53,7 @@ def read_model(path: Path) -> Model:
 def model_json(model: Model) -> str:
     fields = {name: getattr(model, name) for name in ModelFile.model_fields if name != "format"}
     plain = {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in fields.items()}
-    return ModelFile(format=1, **plain).model_dump_json(exclude_none=True)
+    return ModelFile(format=1, **plain).model_dump_json(exclude_defaults=True)
 
 
 def _array(name: str, rows: Any, shape: tuple[int, ...], meaning: str) -> Floats:
@@ -81,6 +84,13 @@ def _checked(file: ModelFile) -> Model:
         name, count = Counter(names).most_common(1)[0]
         if count > 1:
             raise ValueError(f"{what}: {name!r} appears {count} times")
+    tags = file.sensors + file.inputs
+    for key, known in (("units", tags + file.states), ("ranges", tags), ("statuses", file.inputs)):
+        if unknown := sorted(set(getattr(file, key)) - set(known)):
+            raise ValueError(f"{key}: does not apply to {unknown[0]!r}")
+    for name, (low, high) in [*file.ranges.items(), *file.statuses.items()]:
+        if low is not None and high is not None and low >= high:
+            raise ValueError(f"{name}: the lower of its two values must come first")
     n, p, m = len(file.states), len(file.inputs), len(file.sensors)
     critical = np.eye(n)
     if file.critical is not None:
@@ -102,6 +112,9 @@ def _checked(file: ModelFile) -> Model:
         critical=critical,
         setpoint=_array("setpoint", file.setpoint, (n,), "states"),
         gain=None if file.gain is None else _array("gain", file.gain, (p, n), "inputs x states"),
+        units=file.units,
+        ranges=file.ranges,
+        statuses=file.statuses,
     )
     if (rank := observed_rank(model.A, model.C)) < n:
         raise ValueError(f"C: the sensors observe only {rank} of the {n} states' dimensions")

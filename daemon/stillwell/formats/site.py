@@ -1,5 +1,6 @@
 """The site file: which bundle to run, where the tags are read, and where verdicts go."""
 
+import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -8,8 +9,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from stillwell.core.model import Model
 from stillwell.core.pruning import Rule
 from stillwell.errors import BadInput, listing
-from stillwell.formats.files import Schema, Strict, read_toml
+from stillwell.formats.files import Schema, Strict, blaming, read_text
 from stillwell.formats.registers import MOST_REGISTERS, width
+from stillwell.formats.tag_list import read_field_tags
 from stillwell.formats.tags import ModbusTag, MqttTag, Register, Tag, Topic, Upper, parse_tag
 
 LOOPBACK = "127.0.0.1"
@@ -110,6 +112,7 @@ class Site(Strict):
     speed: float = Field(1, gt=0)  # for rehearsals: the emulator runs this much faster than the plant
     modbus: dict[str, Device] = {}
     mqtt: Broker | None = None
+    tag_list: Path | None = None  # a spreadsheet with more tags
     tags: dict[str, Annotated[Tag, BeforeValidator(parse_tag)]] = {}
     publish: Publish = Publish()
 
@@ -125,7 +128,9 @@ class Site(Strict):
         lines: dict[str, tuple[object, ...]] = {}
         for name, device in self.modbus.items():
             if lines.setdefault(device.gateway, device.line) != device.line:
-                raise ValueError(f"modbus.{name}: its line settings differ from another's on {device.gateway}")
+                raise ValueError(
+                    f"modbus.{name}: its line settings differ from another's on {device.gateway}"
+                )
         return self
 
     @property
@@ -143,7 +148,16 @@ def beside(part: Schema, folder: Path) -> Schema:
 
 
 def read_site(path: Path) -> Site:
-    site = beside(read_toml(path, Site), path.parent)
+    with blaming(path):
+        settings = tomllib.loads(read_text(path))
+        if isinstance(name := settings.get("tag_list"), str) and isinstance(
+            settings.setdefault("tags", {}), dict
+        ):
+            listed = read_field_tags(path.parent / name)
+            if twice := [tag for tag in listed if tag in settings["tags"]]:
+                raise ValueError(f"tags.{twice[0]}: is in {name} too")
+            settings["tags"] |= listed
+        site = beside(Site.model_validate(settings), path.parent)
     return site.model_copy(update={"mqtt": site.mqtt and beside(site.mqtt, path.parent)})
 
 

@@ -54,7 +54,9 @@ class BoardCollector(Collector):
         yield gauge("last_sample_timestamp_seconds", "The time of the last sample.", verdict.sample.time)
         yield gauge("quality", "0 good, 1 degraded, 2 unavailable.", verdict.quality)
         yield gauge("kept_clean_ratio", "The chance that every kept sensor is honest.", verdict.kept_clean)
-        yield gauge("model_fit_ratio", "Mean squared residual over about a day; near 1 is a fit.", verdict.fit)
+        yield gauge(
+            "model_fit_ratio", "Mean squared residual over about a day; near 1 is a fit.", verdict.fit
+        )
         yield gauges("alarm_active", "1 while active.", "alarm", AlarmKind, [k in active for k in AlarmKind])
         for name, text, values in (
             ("estimate", "The protected estimate.", verdict.estimate),
@@ -65,7 +67,11 @@ class BoardCollector(Collector):
             yield gauges(name, text, "state", model.states, values.tolist())
         suspects = set(verdict.suspects)
         for name, text, each in (
-            ("sensor_suspect", "1 while an alarm names it.", [sensor in suspects for sensor in model.sensors]),
+            (
+                "sensor_suspect",
+                "1 while an alarm names it.",
+                [sensor in suspects for sensor in model.sensors],
+            ),
             ("sensor_kept", "1 if the estimate uses it.", verdict.kept.tolist()),
             ("sensor_safe_ratio", "The chance that it is honest.", verdict.safe.tolist()),
             ("sensor_reading", "What it reads.", verdict.sample.values[: len(model.sensors)].tolist()),

@@ -5,29 +5,21 @@ import polars as pl
 
 from stillwell.core.model import Floats, Mask
 from stillwell.formats.history.options import Options
-from stillwell.formats.payloads import STATES
+from stillwell.formats.numerals import GROUPED, MARKS, SURE_DECIMAL, UNSURE, WORDS, pattern
 
-# "1,234" could be either, but "0,234", "1,23" and "1.234,5" cannot.
-SURE_DECIMAL = r"^[+-]?(?:(?:0|\d{4,})?M\d+|\d+M(?:\d{1,2}|\d{4,})|\d{1,3}(?:G\d{3})+M\d+|\d+M\d+e[+-]?\d+)(?:e[+-]?\d+)?$"
-GROUPED = r"^[+-]?\d{1,3}(?:G\d{3})+(?:M\d*)?$"
-MARKS = {"point": (r"\.", ","), "comma": (",", r"\.")}
-WORDS = STATES | {"yes": 1.0, "no": 0.0, "wahr": 1.0, "falsch": 0.0, "ein": 1.0, "aus": 0.0}
 OPC_GOOD = (192, 219)
 
 
-def _pattern(template: str, decimal: str) -> str:
-    mark, group = MARKS[decimal]
-    return template.replace("M", mark).replace("G", group)
-
-
 def _tidy(texts: pl.Series) -> pl.Series:
-    return texts.str.to_lowercase().str.replace_all("[\\s\u00a0\u202f'\u2019=\"]", "").str.replace("\u2212", "-")
+    return (
+        texts.str.to_lowercase().str.replace_all("[\\s\u00a0\u202f'\u2019=\"]", "").str.replace("\u2212", "-")
+    )
 
 
 def decimal_marks(texts: pl.Series) -> set[str]:
     """The decimal marks that these cells prove."""
     cells = _tidy(texts if texts.str.contains(",", literal=True).any() else texts.drop_nulls().head(1000))
-    return {decimal for decimal in MARKS if cells.str.contains(_pattern(SURE_DECIMAL, decimal)).any()}
+    return {decimal for decimal in MARKS if cells.str.contains(pattern(SURE_DECIMAL, decimal)).any()}
 
 
 def parse_numbers(texts: pl.Series, file_marks: set[str], options: Options) -> Floats:
@@ -37,11 +29,13 @@ def parse_numbers(texts: pl.Series, file_marks: set[str], options: Options) -> F
         return plain.to_numpy().copy()
     cells = _tidy(texts)
     marks = {options.decimal} if options.decimal else decimal_marks(texts) or file_marks
-    unsure = cells.str.contains(r"^[+-]?\d{1,3},\d{3}$")
+    unsure = cells.str.contains(UNSURE)
     if len(marks) != 1 and unsure.any():
-        raise ValueError(f"{texts.filter(unsure)[0]!r} could be a decimal or thousands; add --decimal comma or --decimal point")
+        raise ValueError(
+            f"{texts.filter(unsure)[0]!r} could be a decimal or thousands; add --decimal comma or --decimal point"
+        )
     decimal = next(iter(marks)) if len(marks) == 1 else "point"
-    grouped = cells.str.contains(_pattern(GROUPED, decimal)) & ~cells.str.contains(r"^[+-]?0")
+    grouped = cells.str.contains(pattern(GROUPED, decimal)) & ~cells.str.contains(r"^[+-]?0")
     cells = cells.str.replace_all(MARKS[decimal][1], "").zip_with(grouped.fill_null(False), cells)
     numbers = cells.str.replace(",", ".").cast(pl.Float64, strict=False)
     if numbers.drop_nulls().drop_nans().is_in([0.0, 1.0]).all():
@@ -55,7 +49,11 @@ def good_codes(codes: pl.Series, header: str, options: Options) -> set[str]:
     if options.good_quality:
         return {code.lower() for code in options.good_quality}
     good = {code for code in counts if code.startswith(("good", "ok", "valid", "gut", "true", "normal"))}
-    numeric = {code: float(code.replace(",", ".")) for code in counts if code.replace(",", ".").replace(".", "", 1).isdecimal()}
+    numeric = {
+        code: float(code.replace(",", "."))
+        for code in counts
+        if code.replace(",", ".").replace(".", "", 1).isdecimal()
+    }
     commonest = max(counts, key=lambda code: counts[code], default="")
     if commonest not in numeric and (good or not counts):
         return good
@@ -67,7 +65,9 @@ def good_codes(codes: pl.Series, header: str, options: Options) -> set[str]:
     if len(counts) == 1 and numeric:  # nobody exports only bad data
         return set(counts)
     seen = ", ".join(sorted(counts)[:6])
-    raise ValueError(f"the quality column holds {seen}, and its header does not say which is good; add --good-quality CODE")
+    raise ValueError(
+        f"the quality column holds {seen}, and its header does not say which is good; add --good-quality CODE"
+    )
 
 
 def is_good(codes: pl.Series, good: set[str]) -> Mask:

@@ -15,13 +15,28 @@ LARGEST_EXPORT = 4 * 2**30  # bytes
 HEAD_LINES, HEAD_CHARACTERS = 200, 4_000_000  # in which the header must lie
 LINE = "line"
 
-MONTH = re.compile(r"(?i)(?<![a-z])(jan|feb|m[aä]r|apr|ma[yi]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?[- /]+\d")
+MONTH = re.compile(
+    r"(?i)(?<![a-z])(jan|feb|m[aä]r|apr|ma[yi]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?[- /]+\d"
+)
 CLOCK = re.compile(r"(?i)\d{1,2}:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m|z|[+-]\d\d:?\d\d)?")
-TIME_WORDS = {"time", "timestamp", "datetime", "date", "tstamp", "ts", "epoch", "zeit", "datum", "zeitstempel"}
+TIME_WORDS = {
+    "time",
+    "timestamp",
+    "datetime",
+    "date",
+    "tstamp",
+    "ts",
+    "epoch",
+    "zeit",
+    "datum",
+    "zeitstempel",
+}
 
 
 def is_date(cell: str) -> bool:
-    numeric = re.match(r"(?i)([a-z]+,? )?(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}(?![\d,])|\d{4}[-/.]\d\d?[-/.]\d|\d{8}[t ]\d)", cell)
+    numeric = re.match(
+        r"(?i)([a-z]+,? )?(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}(?![\d,])|\d{4}[-/.]\d\d?[-/.]\d|\d{8}[t ]\d)", cell
+    )
     return bool(numeric or (MONTH.search(cell[:30]) and len(re.findall(r"\d+", cell)) > 1 and len(cell) < 45))
 
 
@@ -51,7 +66,7 @@ def _find_header(rows: list[list[str]], known: set[str]) -> tuple[int, int] | No
     scores = []
     for number, row in enumerate(rows[:-1]):
         names = {fold(cell) for cell in row if re.search(r"[^\d\s.,+-]", cell)}
-        if len(names) < 2 or row[0].startswith("#") and not names & (known | TIME_WORDS) - {"datetime"}:
+        if len(names) < 2 or (row[0].startswith("#") and not names & (known | TIME_WORDS) - {"datetime"}):
             continue
         named_time = bool(names & TIME_WORDS)
         if column is None and not named_time:
@@ -68,7 +83,9 @@ def read_sheet(path: Path, known: Collection[str]) -> Sheet:
     folded = set(map(fold, known))
     found = {s: header for s in SEPARATORS if (header := _find_header(_split(lines, s), folded))}
     if not found:
-        raise ValueError(f"no header row with a time column and readings under it in the first {HEAD_LINES} lines")
+        raise ValueError(
+            f"no header row with a time column and readings under it in the first {HEAD_LINES} lines"
+        )
     separator = max(found, key=lambda s: found[s][1])
     row = found[separator][0]
     (header,) = _split([lines[row]], separator)

@@ -34,13 +34,17 @@ def _date(order: DateOrder) -> pl.Expr:
     """A four-digit year or a month's name settles a row's order by itself."""
     a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
     name_first, name_second = a.str.contains(r"^\D"), b.str.contains(r"^\D")
-    year_first = (a.str.len_chars() == 4) & ~name_first | ((order == "ymd") & (c.str.len_chars() < 3) & ~name_first)
+    year_first = (a.str.len_chars() == 4) & ~name_first | (
+        (order == "ymd") & (c.str.len_chars() < 3) & ~name_first
+    )
     month_first = name_first | ((order == "mdy") & ~name_second & ~year_first)
     year = pl.when(year_first).then(a).otherwise(c)
     month = pl.when(month_first).then(a).otherwise(b).str.head(3).replace(MONTHS)
     day = pl.when(year_first).then(c).when(month_first).then(b).otherwise(a)
     century = pl.when(year.str.len_chars() == 4).then(pl.lit("")).when(year < "70").then(pl.lit("20"))
-    text = pl.concat_str(century.otherwise(pl.lit("19")), year, pl.lit("-"), month.str.zfill(2), pl.lit("-"), day.str.zfill(2))
+    text = pl.concat_str(
+        century.otherwise(pl.lit("19")), year, pl.lit("-"), month.str.zfill(2), pl.lit("-"), day.str.zfill(2)
+    )
     date = text.str.to_date("%Y-%m-%d", strict=False)
     return pl.when(year.str.len_chars().is_in([2, 4])).then(date.cast(pl.Int64) * DAY)
 
@@ -51,7 +55,9 @@ def _clock() -> pl.Expr:
     valid = (hour <= pl.when(half.is_null()).then(24).otherwise(12)) & (minute < 60) & (second <= 60)
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "p"))
     fraction = pl.col("fraction").str.head(6).str.pad_end(6, "0").cast(pl.Int64).fill_null(0)
-    east = (_whole("zh") * 60 + _whole("zm").fill_null(0)) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    east = (_whole("zh") * 60 + _whole("zm").fill_null(0)) * pl.when(pl.col("sign") == "-").then(
+        -1
+    ).otherwise(1)
     return pl.when(valid).then(((hour * 60 + minute - east.fill_null(0)) * 60 + second) * SECOND + fraction)
 
 
@@ -60,13 +66,17 @@ def _from_numbers(numbers: pl.Series) -> tuple[pl.Series, bool]:
     low, high = np.nanmin(numbers.to_numpy()), np.nanmax(numbers.to_numpy())
     if SPREADSHEET_DAYS[0] < low and high < SPREADSHEET_DAYS[1]:
         return ((numbers - SPREADSHEET_EPOCH) * 86_400).round(2) * SECOND, False
-    return numbers * next((scale for limit, scale in ((1e11, 1e6), (1e14, 1e3), (1e17, 1)) if high < limit), 1e-3), True
+    return numbers * next(
+        (scale for limit, scale in ((1e11, 1e6), (1e14, 1e3), (1e17, 1)) if high < limit), 1e-3
+    ), True
 
 
 def parse_times(texts: pl.Series, options: Options) -> pl.DataFrame:
     """For each distinct text: "at", null if it is no time, and whether it is "zoned" or local."""
     texts = texts.drop_nulls().unique(maintain_order=True).alias("time")
-    tidy = texts.str.to_lowercase().str.replace(r"^(\d{4})(\d\d)(\d\d)(?:[t ]?(\d\d):?(\d\d):?(\d\d))", "$1-$2-$3 $4:$5:$6")
+    tidy = texts.str.to_lowercase().str.replace(
+        r"^(\d{4})(\d\d)(\d\d)(?:[t ]?(\d\d):?(\d\d):?(\d\d))", "$1-$2-$3 $4:$5:$6"
+    )
     numbers = tidy.str.replace(",", ".").cast(pl.Float64, strict=False)
     if 2 * numbers.is_finite().sum() > len(texts):
         at, zoned = _from_numbers(numbers.set(~numbers.is_finite().fill_null(False), None))
@@ -82,7 +92,10 @@ def _choose(readings: pl.DataFrame, texts: pl.Series, parts: pl.DataFrame) -> pl
     """The order of day, month and year that reads the most dates, and leaves no jumps between days."""
     fewest = min(reading.null_count() for reading in readings)
     valid = [reading for reading in readings if reading.null_count() == fewest]
-    gaps = {r.name: float(np.diff(np.sort(r.drop_nulls().to_numpy()), prepend=r.min() or 0).max(initial=0)) for r in valid}  # type: ignore[arg-type]
+    gaps = {
+        r.name: float(np.diff(np.sort(r.drop_nulls().to_numpy()), prepend=r.min() or 0).max(initial=0))
+        for r in valid
+    }  # type: ignore[arg-type]
     least = min(gaps.values())
     even = [r for r in valid if gaps[r.name] < 4 * least + DAY or least > 7 * DAY]
     first = even[0]

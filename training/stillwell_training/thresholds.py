@@ -1,0 +1,89 @@
+"""Alarm thresholds that keep to a false-alarm budget, from attack-free runs that the fit has not seen."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import logit
+
+from stillwell.core.alarms import EVIDENCE_CAP, add_evidence, clear_delay, raise_delay
+from stillwell.core.detector import Detector
+from stillwell.core.model import Floats, Model
+from stillwell.core.tuning import Tuning
+from stillwell.localizer import onnx_localizer
+from stillwell_training.rollouts import verdicts
+from stillwell_training.sources import Run
+
+MONTH_S = 30 * 86_400
+CLEARS = 0.9  # the chance that clean data clears an alarm at the first opportunity
+TAIL = 20  # peaks to which the tail is fitted
+SHOWN_ALARMS = 3  # a rate is measured only by data long enough to hold this many false alarms
+
+
+@dataclass(frozen=True)
+class QuietJob:
+    model: Model
+    tuning: Tuning
+    localizer: bytes
+    run: Run
+
+
+def watch_quiet(job: QuietJob) -> Floats:
+    """For each sample of an attack-free run: the most evidence against any sensor, then the STATISTICS."""
+    detector = Detector(job.model, job.tuning, onnx_localizer(job.localizer))
+    evidence, rows = np.zeros(len(job.model.sensors)), []
+    for verdict in verdicts(detector, job.run):
+        evidence = np.where(np.isnan(verdict.safe), evidence, add_evidence(evidence, logit(verdict.safe)))
+        rows.append([evidence.max(), *verdict.statistics])
+    return np.array(rows)
+
+
+def peaks(levels: Floats, floor: float) -> Floats:
+    """The top of each excursion above the floor, highest first."""
+    above = levels > floor
+    starts = np.flatnonzero(np.diff(above, prepend=False) & above)
+    return -np.sort(-np.maximum.reduceat(levels, starts)) if len(starts) else np.empty(0)
+
+
+def level_for(tops: Floats, floor: float, allowed: float) -> float:
+    """The level that `allowed` of the peaks exceed; below one, by extrapolating an exponential tail.
+
+    The tail's scale comes from the median, so that a little bad data does not blunt the detector.
+    """
+    if allowed >= len(tops):
+        return floor
+    if allowed >= TAIL / 4:
+        return float(tops[int(allowed)])
+    count = min(len(tops), TAIL)
+    base = tops[count] if count < len(tops) else floor
+    scale = np.median(tops[:count] - base) / np.log(2)
+    return float(base + scale * np.log(count / allowed))
+
+
+def set_thresholds(
+    model: Model, tuning: Tuning, quiet: list[Floats], budget_per_s: float
+) -> tuple[Tuning, dict[str, float]]:
+    """Each test gets an equal share of the budget. Also gives what the quiet runs show of the result."""
+    levels = np.vstack(quiet)
+    seconds = len(levels) * model.period_s
+    allowed = budget_per_s * seconds / levels.shape[1]
+    evidence, statistics = levels[:, 0], levels[:, 1:]
+    off = np.quantile(
+        sliding_window_view(statistics, clear_delay(model), axis=0).max(axis=-1), CLEARS, axis=0
+    )
+    sustained = sliding_window_view(statistics, raise_delay(model), axis=0).min(axis=-1)
+    floors = np.quantile(sustained, CLEARS, axis=0)
+    tops = [peaks(column, floor) for column, floor in zip(sustained.T, floors, strict=True)]
+    on = np.maximum([level_for(*each, allowed) for each in zip(tops, floors, strict=True)], off)
+
+    # Lone spikes give evidence up to the cap. Only what outlasts one belongs to the tail.
+    accusations = peaks(evidence, EVIDENCE_CAP)
+    naming = max(level_for(accusations, EVIDENCE_CAP, allowed), tuning.naming_evidence)
+    alarming = (sustained > on).any(axis=1) | (evidence[len(evidence) - len(sustained) :] >= naming)
+    figures = {
+        "budget_per_month": budget_per_s * MONTH_S,
+        "held_out_seconds": seconds,
+        "held_out_alarms": len(peaks(alarming.astype(float), 0)),
+        "extrapolated": budget_per_s * seconds < SHOWN_ALARMS,
+    }
+    return replace(tuning, naming_evidence=naming, mismatch_on=on, mismatch_off=off), figures
