@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import sys
 from collections.abc import Callable, Coroutine
 from functools import wraps
 from importlib.metadata import entry_points
@@ -65,15 +66,11 @@ def until_stopped(work: Coroutine[Any, Any, Result]) -> Result | None:
 def history_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the options that settle an ambiguous export, and passes them on as `options`."""
 
-    @click.option(
-        "--timezone", metavar="ZONE", help="Of times that name none, such as Europe/Berlin. [default: UTC]"
-    )
+    @click.option("--timezone", metavar="ZONE", help="Of times that name none, such as Europe/Berlin. [default: UTC]")
     @click.option("--date-order", type=click.Choice(get_args(DateOrder)), help="If the dates do not show it.")
     @click.option("--decimal", type=click.Choice(["point", "comma"]), help="If the numbers do not show it.")
     @click.option("--good-quality", metavar="CODE", multiple=True, help="A quality code that means good.")
-    @click.option(
-        "--on-change", metavar="TAG", multiple=True, help="A tag that is logged only when it changes."
-    )
+    @click.option("--on-change", metavar="TAG", multiple=True, help="A tag that is logged only when it changes.")
     @wraps(command)
     def with_options(**given: Any) -> None:
         options = Options(**{name: given.pop(name) for name in Options.__annotations__})
@@ -84,31 +81,82 @@ def history_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @main.command()
 @click.argument("site", type=PATH)
-def run(site: Path) -> None:
-    """Watch the site that the file SITE describes, until stopped."""
+@click.option("--forget-alarms", is_flag=True, help="Clear the alarms of the last run, and trust every sensor.")
+def run(site: Path, forget_alarms: bool) -> None:
+    """Watch the site that the file SITE describes, until stopped. SIGHUP reloads it."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # while starting, which reads the files anyway
     from stillwell import service
 
     start_logging()
-    until_stopped(service.run(site))
+    until_stopped(service.run(site, forget_alarms))
+
+
+@main.command()
+@click.argument("site", type=PATH)
+@click.option(
+    "--wait", type=click.FloatRange(0, 1e6, min_open=True), default=5.0, show_default=True, help="Seconds, for MQTT."
+)
+def probe(site: Path, wait: float) -> None:
+    """Read every tag of the file SITE once, and show what came back."""
+    from stillwell.formats.site import read_site
+    from stillwell.probe import probe
+
+    start_logging()
+    if not until_stopped(probe(read_site(site), wait, click.echo)):
+        raise SystemExit(1)
+
+
+@main.command()
+@click.argument("site", type=PATH)
+def registers(site: Path) -> None:
+    """Print the map of the daemon's Modbus registers, as CSV."""
+    from stillwell.formats.register_map import read_register_map, write_csv
+    from stillwell.formats.site import bundle_of, read_site
+
+    settings = read_site(site)
+    model, stored = bundle_of(site, settings).model, read_register_map(settings.state_dir)
+    addresses = stored.covering(model)
+    if addresses != stored:  # what is printed is promised
+        addresses.save(settings.state_dir)
+    write_csv(addresses, model, sys.stdout)
+
+
+@main.command()
+@click.argument("site", type=PATH, default="site.toml")
+@click.option("--json", "as_json", is_flag=True, help="Print every event, and not a table of incidents.")
+@click.option(
+    "--export", "incident", type=click.IntRange(1, 2**62), metavar="INCIDENT", help="Write it out for `replay`."
+)
+@click.option("--out", type=PATH, metavar="DIR", default=".", help="Where to export.")
+def alarms(site: Path, as_json: bool, incident: int | None, out: Path) -> None:
+    """List or export the incidents of SITE: a site file, or its state_dir."""
+    from stillwell.formats.site import read_site
+    from stillwell.incidents import export_incident, list_incidents
+
+    state_dir = site if site.is_dir() else read_site(site).state_dir
+    if incident is None:
+        click.echo(list_incidents(state_dir, as_json))
+        return
+    names = export_incident(state_dir, incident, out)
+    click.echo("\n".join(str(out / name) for name in names))
+    if len(names) == 1:
+        click.echo("Its recording is no longer in the journal.", err=True)
 
 
 @main.command()
 @click.argument("bundle", type=PATH)
 @click.argument("files", metavar="FILE...", type=PATH, nargs=-1, required=True)
-@click.option(
-    "--out", type=PATH, metavar="DIR", required=True, help="Gets one result, <stem>.csv, for each file."
-)
+@click.option("--out", type=PATH, metavar="DIR", required=True, help="Gets one result, <stem>.csv, for each file.")
 @click.option("--pruning", type=click.Choice(["risk", "paper"]), help="In place of the bundle's rule.")
 @click.option("--report", is_flag=True, help="Also write <stem>.html, which shows each incident.")
 @history_options
 def replay(
     bundle: Path, files: tuple[Path, ...], out: Path, pruning: str | None, report: bool, options: Options
 ) -> None:
-    """Run the detector over recorded files, each from a fresh start."""
+    """Run the detector over recorded files, each from a fresh start, or over an exported incident."""
     from stillwell.core.pruning import Rule
     from stillwell.formats.bundle import read_bundle
-    from stillwell.localizer import load_detector
     from stillwell.replay import replay
 
-    detector = load_detector(read_bundle(bundle), Rule(pruning) if pruning else None)
-    replay(detector, files, out, options, report, lambda line: click.echo(line, err=True))
+    rule = Rule(pruning) if pruning else None
+    replay(read_bundle(bundle), rule, files, out, options, report, lambda line: click.echo(line, err=True))

@@ -15,9 +15,7 @@ from stillwell.formats.site import Address
 class Registers(Protocol):
     """The part of pymodbus's datastore that read requests call."""
 
-    async def async_getValues(
-        self, unit: int, function: int, address: int, count: int
-    ) -> list[int] | ExcCodes:
+    async def async_getValues(self, unit: int, function: int, address: int, count: int) -> list[int] | ExcCodes:
         """Raise NoSuchIdException to leave the request unanswered."""
 
 
@@ -32,9 +30,7 @@ async def serve_modbus(
     # A hook in the datastore would miss the file and queue functions, which never reach it.
     server.decoder.pdu_table = {code: server.decoder.pdu_table[code] for code in functions}
     if not await server.listen():
-        raise Unavailable(
-            f"cannot listen on {address}: the port is in use, or the address is not this machine's"
-        )
+        raise Unavailable(f"cannot listen on {address}: the port is in use, or the address is not this machine's")
     try:
         yield server.transport.sockets[0].getsockname()[1]
     finally:

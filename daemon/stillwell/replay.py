@@ -7,12 +7,16 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from stillwell.core.detector import Detector
+from stillwell.core.pruning import Rule
 from stillwell.core.values import Sample, Verdict
 from stillwell.errors import BadInput, listing
+from stillwell.formats.bundle import Bundle
 from stillwell.formats.files import staging
 from stillwell.formats.history.grid import History, read_history
 from stillwell.formats.history.options import Options
+from stillwell.formats.recording import read_recording
 from stillwell.formats.results import write_result
+from stillwell.localizer import load_detector
 from stillwell.reports.incidents import Incidents
 
 
@@ -35,8 +39,19 @@ def _check_targets(paths: Sequence[Path], out: Path) -> None:
             raise BadInput(f"{path}: its result would overwrite an input; give --out another folder")
 
 
+def _resume(bundle: Bundle, rule: Rule | None, path: Path) -> Iterator[Verdict]:
+    """An exported incident goes on from the memory that the daemon had, and so gives the same verdicts."""
+    recording = read_recording(path)
+    if recording.bundle_sha256 != bundle.sha256:
+        raise BadInput(f"{path}: was recorded with another bundle; replay that one, or the incident's readings.csv")
+    detector = load_detector(bundle, rule or recording.rule)
+    detector.memory = recording.memory
+    return map(detector.step, recording.samples)
+
+
 def replay(
-    detector: Detector,
+    bundle: Bundle,
+    rule: Rule | None,
     paths: Sequence[Path],
     out: Path,
     options: Options,
@@ -44,22 +59,23 @@ def replay(
     say: Callable[[str], None],
 ) -> None:
     """Write a result for every file, or for none."""
-    model = detector.model
+    model, detector = bundle.model, load_detector(bundle, rule)
     _check_targets(paths, out)
     with staging(out) as scratch, threadpool_limits(1):
         for path in paths:
-            history = read_history([path], options, model.tags, model.period_s)
-            empty = [
-                tag
-                for tag, gone in zip(model.tags, np.isnan(history.values).all(axis=0), strict=True)
-                if gone
-            ]
-            for note in (*history.notes, *([f"no number for {listing(empty)}"] if empty else [])):
+            if path.suffix.lower() == ".json":
+                verdicts, notes = _resume(bundle, rule, path), []
+            else:
+                history = read_history([path], options, model.tags, model.period_s)
+                verdicts, notes = judge(detector, history), list(history.notes)
+                if empty := [model.tags[i] for i in np.flatnonzero(np.isnan(history.values).all(axis=0))]:
+                    notes.append(f"no number for {listing(empty)}")
+            for note in notes:
                 say(f"{path}: {note}")
             incidents = Incidents(model)
-            write_result(scratch / f"{path.stem}.csv", model, map(incidents.watch, judge(detector, history)))
-            say(f"{path}: {len(history.values)} samples, {incidents.summary}")
+            write_result(scratch / f"{path.stem}.csv", model, map(incidents.watch, verdicts))
+            say(f"{path}: {incidents.qualities.total()} samples, {incidents.summary}")
             if report:
                 from stillwell.reports.replay import write_replay_report
 
-                write_replay_report(scratch / f"{path.stem}.html", path.name, incidents, history.notes)
+                write_replay_report(scratch / f"{path.stem}.html", path.name, incidents, notes)

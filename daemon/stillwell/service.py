@@ -2,73 +2,144 @@
 
 import asyncio
 import logging
+import signal
 import time
-from collections import Counter
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from stillwell.core.values import Alarm, Sample
+from stillwell.core.values import Alarm, Sample, Verdict
+from stillwell.errors import BadInput, Unavailable
 from stillwell.field.acquisition import Acquisition
-from stillwell.formats.bundle import read_bundle
-from stillwell.formats.messages import alarm_events
-from stillwell.formats.site import check_tags, read_site
+from stillwell.formats.messages import alarm_message, alarm_of, changes
+from stillwell.formats.register_map import RegisterMap, read_register_map
+from stillwell.formats.site import Site, bundle_of, read_site
 from stillwell.localizer import load_detector
 from stillwell.outputs.board import Board
-from stillwell.outputs.http import serve_http
-from stillwell.outputs.mqtt import Publisher
+from stillwell.outputs.journal import Journal
+from stillwell.outputs.outlets import Outlets
+from stillwell.outputs.recorder import Recorder
+from stillwell.outputs.watchdog import feed_watchdog
 
 log = logging.getLogger(__name__)
 
 
-class Service:
-    """Building it checks every setting; nothing connects until `run`."""
+class Settings:
+    """A site file with all that it refers to, checked. Nothing is connected or written."""
 
     def __init__(self, path: Path) -> None:
         self.site = site = read_site(path)
-        bundle = read_bundle(site.bundle)
-        check_tags(path, site, bundle.model)
-        self._detector = load_detector(bundle, site.pruning)
-        self._acquisition = field = Acquisition(site, bundle.model)
-        self._publisher = Publisher(site, bundle.model) if site.publish.mqtt else None
-        self.board = Board(site.name, bundle.model, field.overdue_s, self._dropped, field.skews)
-        self._alarms: tuple[Alarm, ...] = ()
+        self.bundle = bundle_of(path, site)
+        self.detector = load_detector(self.bundle, site.pruning)
+        self.stored = read_register_map(site.state_dir) if site.publish.modbus else RegisterMap()
 
-    def _dropped(self) -> Counter[str]:
-        return self._acquisition.dropped() + Counter(
-            estimate=self._publisher.skipped if self._publisher else 0
-        )
 
-    async def run(self) -> None:
+class Service:
+    def __init__(self, path: Path) -> None:
+        self._path, self._settings = path, Settings(path)
+        site, bundle = self._settings.site, self._settings.bundle
+        self._detector, self._acquisition = self._settings.detector, Acquisition(site, bundle.model)
+        self._journal = Journal(site.state_dir, site.journal_mb * 2**20)
+        self._recorder = Recorder(self._detector, bundle.sha256, self._journal.record)
+        self._board = Board(site, bundle, self._acquisition, self._journal, self._settings.stored)
+        self._outlets = Outlets(self._board)
+        self._announced: tuple[Alarm, ...] = ()
+
+    async def run(self, hang_up: asyncio.Event, forget_alarms: bool) -> None:
         """Until cancelled."""
         async with AsyncExitStack() as stack:
-            if self.site.publish.http:
-                await stack.enter_async_context(serve_http(self.site.publish.http, self.board))
-            if self._publisher:
-                self._publisher.start()
-                stack.push_async_callback(asyncio.to_thread, self._publisher.stop)
-            model = self.board.model
-            log.info("watching %s: %d tags every %g s", self.site.name, len(model.tags), model.period_s)
-            await self._acquisition.run(self._judge)
+            stack.push_async_callback(self._outlets.close)
+            await self._outlets.open(self._board.site)
+            self._journal.start()
+            stack.push_async_callback(asyncio.to_thread, self._journal.stop)
+            stack.callback(lambda: self._recorder.finish())
+            self._announced = tuple(map(alarm_of, self._journal.standing.values()))
+            self._detector.restart(() if forget_alarms else self._announced)
+            self._adopt(self._settings)
+            tasks = await stack.enter_async_context(asyncio.TaskGroup())
+            tasks.create_task(feed_watchdog(self._board))
+            while True:
+                sampling = tasks.create_task(self._acquisition.run(self._judge))
+                settings = await self._reloaded(hang_up)
+                sampling.cancel()
+                await asyncio.wait([sampling])
+                self._board.dropped += self._acquisition.dropped()
+                self._acquisition = Acquisition(settings.site, settings.bundle.model, self._acquisition)
+                self._adopt(settings)
+
+    async def _reloaded(self, hang_up: asyncio.Event) -> Settings:
+        """Wait for a SIGHUP whose settings work. Sampling goes on meanwhile."""
+        while True:
+            await hang_up.wait()
+            hang_up.clear()
+            try:
+                settings = await asyncio.to_thread(Settings, self._path)
+                if settings.site.state_dir != self._board.site.state_dir:
+                    raise BadInput(f"{self._path}: state_dir: changing it needs a restart")
+                Acquisition(settings.site, settings.bundle.model)  # checks the credentials
+                await self._outlets.open(settings.site)
+            except (BadInput, Unavailable) as error:
+                log.error("not reloaded, so nothing has changed: %s", error)
+                self._board.reload_failed = True
+            else:
+                return settings
+
+    def _adopt(self, settings: Settings) -> None:
+        board, site, bundle = self._board, settings.site, settings.bundle
+        self._recorder.finish()
+        if bundle.sha256 == board.bundle.sha256:
+            settings.detector.memory = self._detector.memory
+        else:
+            settings.detector.restart(self._detector.alarms)
+            board.latest = None
+            board.trend.clear()
+        self._detector = settings.detector
+        self._detector.release(site.out_of_service)
+        self._recorder = Recorder(self._detector, bundle.sha256, self._journal.record)
+        self._journal.most_bytes = site.journal_mb * 2**20
+        board.site, board.bundle, board.source = site, bundle, self._acquisition
+        board.alarms, board.reload_failed = self._detector.alarms, False
+        self._allot(site, settings.stored)
+        model = bundle.model
+        log.info(
+            "watching %s: %d tags every %g s, bundle %s", site.name, len(model.tags), model.period_s, bundle.sha256
+        )
+
+    def _allot(self, site: Site, stored: RegisterMap) -> None:
+        """What has been served keeps its addresses, even if the disk failed to store them."""
+        board = self._board
+        if site.publish.modbus:
+            board.addresses = max(stored, board.addresses, key=lambda each: len(each.slots)).covering(board.model)
+            try:
+                if board.addresses != stored:
+                    board.addresses.save(site.state_dir)
+            except (BadInput, OSError) as error:
+                log.error("the register map is not saved: %s", error)
 
     def _judge(self, sample: Sample) -> None:
+        self._recorder.coming(sample)
         started = time.perf_counter()
         verdict = self._detector.step(sample)
-        self.board.post(verdict, time.perf_counter() - started)
-        if verdict.alarms != self._alarms:
-            for event in alarm_events(self.board.model, self._alarms, verdict):
-                log.warning(
-                    "%s %s %s", event["alarm"], event["event"], " ".join(t["name"] for t in event["tags"])
-                )
-                if self._publisher:
-                    self._publisher.event(event)
-            self._alarms = verdict.alarms
-        if self._publisher:
-            self._publisher.estimate(verdict)
+        self._board.post(verdict, time.perf_counter() - started)
+        if verdict.alarms != self._announced:
+            self._announce(verdict)
+        self._outlets.estimate(verdict)
+
+    def _announce(self, verdict: Verdict) -> None:
+        bundle = self._board.bundle
+        for change, alarm in changes(self._announced, verdict.alarms):
+            log.warning("%s %s %s", alarm.kind, change, " ".join(alarm.tags))
+            message = alarm_message(bundle.model, alarm, verdict)
+            event = self._journal.add({"event": change} | message | {"bundle_sha256": bundle.sha256})
+            if change == "raised":
+                self._recorder.raised(event["incident"], alarm.onset)
+        self._announced = verdict.alarms
 
 
-async def run(path: Path) -> None:
+async def run(path: Path, forget_alarms: bool = False) -> None:
     """Run the daemon until cancelled."""
     threadpool_limits(1)  # the matrices are small, and the HMI needs the other cores
-    await Service(path).run()
+    hang_up = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hang_up.set)
+    await Service(path).run(hang_up, forget_alarms)

@@ -67,15 +67,12 @@ class LocalBroker:
     def __init__(self, folder: Path, embedded: bool = False) -> None:
         self.address = free_address()
         self._child: Child | None = None
-        self._command: list[str | Path] = [
-            sys.executable,
-            "-m",
-            "stillwell_sim.embedded_broker",
-            str(self.address),
-        ]
+        self._command: list[str | Path] = [sys.executable, "-m", "stillwell_sim.embedded_broker", str(self.address)]
         if not embedded and (mosquitto := find_mosquitto()):
             # Mosquitto started by root changes user, which would cancel the signal that ends it with us.
-            settings = f"listener {self.address.port} {LOOPBACK}\nallow_anonymous true\nset_tcp_nodelay true\nuser root\n"
+            settings = (
+                f"listener {self.address.port} {LOOPBACK}\nallow_anonymous true\nset_tcp_nodelay true\nuser root\n"
+            )
             (folder / "mosquitto.conf").write_text(settings)
             self._command = [mosquitto, "-c", folder / "mosquitto.conf"]
         elif not importlib.util.find_spec("amqtt"):

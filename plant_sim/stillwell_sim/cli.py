@@ -38,12 +38,8 @@ def demo(seconds: float | None) -> None:
 )
 @click.option("--broker", metavar="HOST:PORT", help="Publish the emulated readings to this broker.")
 @click.option("--write-site", type=PATH, help="Write a site file with which `run` watches this emulator.")
-@click.option(
-    "--http", metavar="HOST:PORT", default="127.0.0.1:9410", show_default=True, help="For that site file."
-)
-@click.option(
-    "--record", type=PATH, help="Serve nothing; write the run to this CSV, and its truth beside it."
-)
+@click.option("--http", metavar="HOST:PORT", default="127.0.0.1:9410", show_default=True, help="For that site file.")
+@click.option("--record", type=PATH, help="Serve nothing; write the run to this CSV, and its truth beside it.")
 @control_option
 def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
     """Emulate RTUs on loopback: the ten tanks, or what the file SCENARIO describes."""
@@ -52,9 +48,7 @@ def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
     from stillwell_sim.emulator import Emulator
     from stillwell_sim.scenario import Scenario, read_scenario
 
-    changes = {
-        key: value for key in ("seconds", "seed", "transport") if (value := given.pop(key)) is not None
-    }
+    changes = {key: value for key in ("seconds", "seed", "transport") if (value := given.pop(key)) is not None}
     with blaming(scenario or "the options"):
         plant = process.Process(
             (read_scenario(scenario) if scenario else Scenario()).unrolled().model_copy(update=changes)
@@ -64,20 +58,13 @@ def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
         start_logging()
         until_stopped(_serve(emulator, **given))
     elif plant.length == float("inf") or plant.scenario.controller != "plc" or plant.scenario.fault:
-        raise BadInput(
-            "--record needs --seconds, and a scenario with no faults and no controller on the network"
-        )
+        raise BadInput("--record needs --seconds, and a scenario with no faults and no controller on the network")
     else:
         click.echo(f"Wrote {record}, and the truth to {process.record(plant, record)}")
 
 
 async def _serve(
-    emulator: "Emulator",
-    port: int,
-    broker: str | None,
-    write_site: Path | None,
-    http: str,
-    control: Path | None,
+    emulator: "Emulator", port: int, broker: str | None, write_site: Path | None, http: str, control: Path | None
 ) -> None:
     from stillwell.formats.files import blaming
     from stillwell.formats.site import parse_address
@@ -92,13 +79,9 @@ async def _serve(
     if outside and any(fault.kind == "broker_restart" for fault in emulator.process.scenario.fault):
         raise BadInput("--broker: the scenario restarts the broker, which the emulator does only to its own")
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(
-            serve_control(control or default_socket(), emulator.process.falsifier)
-        )
+        await stack.enter_async_context(serve_control(control or default_socket(), emulator.process.falsifier))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stillwell-")))
-        await emulator.listen(
-            stack, port, outside or (LocalBroker(folder) if emulator.needs_broker else None)
-        )
+        await emulator.listen(stack, port, outside or (LocalBroker(folder) if emulator.needs_broker else None))
         site = emulator.site(listener)
         for name, device in site.modbus.items():
             click.echo(f"{name}: {device.gateway}, unit {device.unit}")
@@ -113,9 +96,7 @@ async def _serve(
 @click.command(epilog=f"KIND is one of {KINDS}; or stop, which ends every attack.")
 @click.argument("kind")
 @click.argument("sensors", nargs=-1)
-@click.option(
-    "--size", type=float, help="In the sensors' units; a share for scale, a multiple for generated."
-)
+@click.option("--size", type=float, help="In the sensors' units; a share for scale, a multiple for generated.")
 @click.option("--span", type=SECONDS, help="Seconds that a ramp, an oscillation or a replayed stretch takes.")
 @click.option("--seconds", type=SECONDS, help="How long the attack lasts. [default: until stopped]")
 @click.option("--state", "states", multiple=True, help="For coordinated: a state to lie about.")
@@ -130,3 +111,28 @@ def inject(kind: str, span: float | None, seconds: float | None, control: Path |
         settings = given | {"kind": kind, "span_s": span, "duration_s": seconds}
         attack = None if kind == "stop" else AttackSpec.model_validate(settings)
     click.echo(send(control or default_socket(), attack))
+
+
+@click.command()
+@click.argument("scenario", type=PATH)
+@click.option("--junit", type=PATH, help="Also write the result as JUnit XML.")
+def bench(scenario: Path, junit: Path | None) -> None:
+    """Run the file SCENARIO against a daemon, and judge its alarms by the truth."""
+    from stillwell.formats.files import blaming
+    from stillwell_sim.bench import run_bench, write_junit
+    from stillwell_sim.emulator import Emulator
+    from stillwell_sim.process import Process
+    from stillwell_sim.scenario import read_scenario
+
+    with blaming(scenario):
+        emulator = Emulator(Process(read_scenario(scenario)))
+        if emulator.process.length == float("inf"):
+            raise ValueError("seconds: the bench needs to know when to stop")
+        if emulator.process.scenario.controller == "external":
+            raise ValueError("controller: an outside controller needs the fixed ports of `stillwell sim`")
+    start_logging()
+    checks = until_stopped(run_bench(emulator, click.echo))
+    if checks and junit:
+        write_junit(junit, scenario.stem, checks)
+    if not checks or not all(check.passed for check in checks):
+        raise SystemExit(1)

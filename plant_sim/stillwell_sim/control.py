@@ -21,9 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def default_socket() -> Path:
-    return Path(
-        os.environ.get("XDG_RUNTIME_DIR") or tempfile.gettempdir(), f"stillwell-sim-{os.getuid()}.sock"
-    )
+    return Path(os.environ.get("XDG_RUNTIME_DIR") or tempfile.gettempdir(), f"stillwell-sim-{os.getuid()}.sock")
 
 
 def _obey(falsifier: Falsifier, line: bytes) -> dict[str, str]:

@@ -13,7 +13,7 @@ from stillwell_sim.scenario import AttackSpec, Scenario
 
 SHOWN = "h4"
 ROUND_SCANS, LINE_SCANS = 1000, 50
-SCRIPT = (
+SCRIPT: tuple[tuple[str, dict[str, object]], ...] = (
     (
         "five of the eight sensors on tank 4 agree that it is 0.25 m fuller than it is",
         {"kind": Kind.COORDINATED, "states": (SHOWN,), "sensors": ("L4", "P3_4", "P4_5", "P2_4", "P4_6"),
@@ -39,9 +39,7 @@ class Narrator:
             falsifier.add(AttackSpec.model_validate(attack | {"start_s": 2, "duration_s": 5}))
         if self._truth and scan.attacked.any() != self._truth[-1].attacked.any():
             names = " ".join(sorted(falsifier.names(falsifier.planned[-1])))
-            self._say(
-                f"ATTACK starts on {names}: {self._story}" if scan.attacked.any() else "The attack ends."
-            )
+            self._say(f"ATTACK starts on {names}: {self._story}" if scan.attacked.any() else "The attack ends.")
         self._truth.append(scan)
 
     def heard(self, kind: str, message: Message) -> None:
@@ -70,6 +68,6 @@ async def run_demo(seconds: float | None, say: Callable[[str], None]) -> None:
     emulator.on_message = narrator.heard
     async with rigged(emulator, embedded_broker=True) as rig:
         say("Ten emulated tanks, 40 sensors at 100 Hz over Modbus, watched by the daemon. Ctrl-C stops it.")
-        say(f"Metrics: http://{rig.http}/metrics   MQTT: {rig.broker}, under {PREFIX}/")
+        say(f"The live page: http://{rig.http}/   MQTT: {rig.broker}, under {PREFIX}/")
         say(f"\nThe level of tank 4 in metres, and the sensors that the daemon names:\n{HEADING}")
         await rig.run(narrator.scanned)

@@ -58,11 +58,7 @@ class Emulator:
         return bool(self.layout.mqtt_tags) or restarts or scenario.controller in ("daemon", "unprotected")
 
     async def listen(
-        self,
-        stack: AsyncExitStack,
-        first_port: int,
-        broker: Address | LocalBroker | None,
-        telemetry: bool = True,
+        self, stack: AsyncExitStack, first_port: int, broker: Address | LocalBroker | None, telemetry: bool = True
     ) -> None:
         """Open the RTUs on loopback from `first_port` up, or on free ports if it is 0."""
         commands = self.process.commands if self.process.scenario.controller == "external" else None
@@ -89,14 +85,14 @@ class Emulator:
     def _connect(self, broker: Broker) -> Client:
         loop, client = asyncio.get_running_loop(), make_client(broker)
 
+        def connected(*_: Any) -> None:
+            client.subscribe(f"{PREFIX}/#", qos=1)
+
         def received(_client: Client, _data: Any, message: MQTTMessage) -> None:
             if message.topic.startswith(f"{PREFIX}/"):  # the embedded broker also sends others' retained ones
-                loop.call_soon_threadsafe(
-                    self._hear, message.topic.rpartition("/")[2], json.loads(message.payload)
-                )
+                loop.call_soon_threadsafe(self._hear, message.topic.rpartition("/")[2], json.loads(message.payload))
 
-        client.on_connect = lambda *_: client.subscribe(f"{PREFIX}/#", qos=1)
-        client.on_message = received
+        client.on_connect, client.on_message = connected, received
         client.reconnect_delay_set(0.1, 0.2)  # type: ignore[arg-type]  # back before the daemon, to miss nothing
         client.loop_start()
         return client
@@ -115,9 +111,7 @@ class Emulator:
 
     def site(self, http: Address | None) -> Site:
         """The site file with which a daemon watches this emulator."""
-        devices = {
-            name: d.model_copy(update={"port": self._ports[d.port]}) for name, d in self.layout.modbus.items()
-        }
+        devices = {name: d.model_copy(update={"port": self._ports[d.port]}) for name, d in self.layout.modbus.items()}
         return self.layout.model_copy(
             update={
                 "bundle": self.process.bundle.folder.resolve(),

@@ -29,9 +29,7 @@ class Planned:
 class Falsifier:
     def __init__(self, bundle: Bundle, rng: Random) -> None:
         self._bundle, self._model, self._rng = bundle, bundle.model, rng
-        self._unit = np.append(
-            Kalman(bundle.model).nominal.unit, np.ones(len(bundle.model.inputs)) / USUAL_SIZE
-        )
+        self._unit = np.append(Kalman(bundle.model).nominal.unit, np.ones(len(bundle.model.inputs)) / USUAL_SIZE)
         self._past: deque[Floats] = deque(maxlen=TAPE_SCANS)
         self._waiting: list[Planned] = []
         self.planned: list[Planned] = []
@@ -63,15 +61,11 @@ class Falsifier:
         if kind is Kind.GENERATED:
             sensors = _find(spec.sensors, model.sensors, "sensor")
             generator = Generator(self._bundle.generator())
-            return generator.attack(
-                sensors, len(model.sensors), self._rng, 1 if spec.size is None else spec.size
-            )
+            return generator.attack(sensors, len(model.sensors), self._rng, 1 if spec.size is None else spec.size)
         if kind is Kind.COORDINATED:
             effect = model.C[:, _find(spec.states, model.states, "state")].sum(axis=1)
             sensors = _find(spec.sensors, model.sensors, "sensor") if spec.sensors else np.flatnonzero(effect)
-            if blind := [model.sensors[i] for i in sensors if not effect[i]] or list(spec.states) * (
-                not len(sensors)
-            ):
+            if blind := [model.sensors[i] for i in sensors if not effect[i]] or list(spec.states) * (not len(sensors)):
                 raise ValueError(f"a lie about {listing(spec.states)} changes no reading of {listing(blind)}")
             usual = USUAL_SIZE * (self._unit[sensors] / np.abs(effect[sensors])).min()
             return Attack(kind, sensors, effect[sensors] * (usual if spec.size is None else spec.size), span)
@@ -91,10 +85,7 @@ class Falsifier:
                 past = np.array(list(self._past)[-planned.attack.span :])[:, sensors]
                 planned.attack = replace(planned.attack, tape=recording(kind, past, planned.attack.span))
             age = np.array([self.scan - planned.start])
-            values[sensors], attacked[sensors] = (
-                planned.attack.forge(values[None, sensors], age, self._rng)[0],
-                True,
-            )
+            values[sensors], attacked[sensors] = (planned.attack.forge(values[None, sensors], age, self._rng)[0], True)
         self.scan += 1
         return values, attacked
 

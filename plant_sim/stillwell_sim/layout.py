@@ -49,17 +49,12 @@ def rehearsal_site(site: Site) -> Site:
             host=LOOPBACK,
             port=gateways.index(device.gateway) + 1,
             framing="rtu" if device.serial else device.framing,
-            **{
-                key: getattr(device, key)
-                for key in ("unit", "max_registers", "max_gap", "counter", "counts_samples")
-            },
+            **{key: getattr(device, key) for key in ("unit", "max_registers", "max_gap", "counter", "counts_samples")},
         )
         for name, device in site.modbus.items()
     }
     mqtt = UNBOUND if site.mqtt_tags else None
-    return Site(
-        name=site.name, bundle=Path(), pruning=site.pruning, modbus=devices, mqtt=mqtt, tags=site.tags
-    )
+    return Site(name=site.name, bundle=Path(), pruning=site.pruning, modbus=devices, mqtt=mqtt, tags=site.tags)
 
 
 def write_site(path: Path, site: Site) -> None:

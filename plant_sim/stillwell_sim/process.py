@@ -13,8 +13,8 @@ from stillwell.formats.bundle import read_bundle
 from stillwell.formats.files import staging
 from stillwell.formats.history.options import Options
 from stillwell.formats.messages import iso
-from stillwell.formats.results import as_text, number_cells
-from stillwell.formats.site import check_tags, read_site
+from stillwell.formats.results import as_text, number_cells, write_readings
+from stillwell.formats.site import bundle_of, read_site
 from stillwell_sim import tanks
 from stillwell_sim.falsifier import Falsifier
 from stillwell_sim.plant import Plant, Wander, gentle_gain
@@ -39,10 +39,8 @@ class Process:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario = scenario.unrolled()
         self.site = read_site(scenario.site) if scenario.site else None
-        self.bundle = read_bundle(self.site.bundle if self.site else tanks.BUNDLE)
+        self.bundle = bundle_of(scenario.site, self.site) if scenario.site and self.site else read_bundle(tanks.BUNDLE)
         self.model = model = self.bundle.model
-        if scenario.site and self.site:
-            check_tags(scenario.site, self.site, model)
         plant_rng, attack_rng = np.random.default_rng(scenario.seed).spawn(2)
         self.length = round(scenario.seconds / model.period_s) if scenario.seconds else math.inf
 
@@ -56,15 +54,11 @@ class Process:
                 raise ValueError(f"seconds: the history lasts only {len(self._history) * model.period_s:g} s")
             self.length = min(self.length, len(self._history))
         elif not self.bundle.tuning.model_error:
-            raise ValueError(
-                "history: a model learned from history cannot be simulated; give a history to play"
-            )
+            raise ValueError("history: a model learned from history cannot be simulated; give a history to play")
         still = Wander.random(np.zeros(len(model.states)), plant_rng)
         self._plant = Plant(model, plant_rng, still) if self.site else tanks.tanks_plant(plant_rng)
         if scenario.controller in ("daemon", "unprotected"):
-            self._plant.gain = gentle_gain(
-                model.A, model.B
-            )  # a fast loop is unstable with the network's delay
+            self._plant.gain = gentle_gain(model.A, model.B)  # a fast loop is unstable with the network's delay
         self._error: tuple[int, Floats] | None = None
         self.commands = np.full(len(model.inputs), np.nan)  # from an outside controller
 
@@ -101,17 +95,16 @@ class Process:
 def record(process: Process, path: Path) -> Path:
     """Write what the RTUs would report, and the truth in a file of its own, whose path is returned."""
     model, truth = process.model, path.with_suffix(".truth.csv")
-    with (
-        staging(path.parent) as scratch,
-        (scratch / path.name).open("w", newline="", encoding="utf-8") as first,
-        (scratch / truth.name).open("w", newline="", encoding="utf-8") as second,
-    ):
-        readings, states = csv.writer(first), csv.writer(second)
-        readings.writerow(["time", *map(as_text, model.tags)])
+    with staging(path.parent) as scratch, (scratch / truth.name).open("w", newline="", encoding="utf-8") as file:
+        states = csv.writer(file)
         states.writerow(["time", "attacked", *(f"true.{state}" for state in model.states)])
-        for scan in process.scans():
-            time = iso(RECORDING_START + scan.number * model.period_s)
-            attacked = "|".join(model.tags[i] for i in np.flatnonzero(scan.attacked))
-            readings.writerow([time, *number_cells(scan.values.tolist())])
-            states.writerow([time, as_text(attacked), *number_cells(scan.state.tolist())])
+
+        def readings() -> Iterator[tuple[float, Floats]]:
+            for scan in process.scans():
+                time = RECORDING_START + scan.number * model.period_s
+                attacked = "|".join(model.tags[i] for i in np.flatnonzero(scan.attacked))
+                states.writerow([iso(time), as_text(attacked), *number_cells(scan.state.tolist())])
+                yield time, scan.values
+
+        write_readings(scratch / path.name, model.tags, readings())
     return truth

@@ -44,23 +44,17 @@ class Gateway:
 
     def _counter(self, device: str, counter: Register) -> list[int]:
         jump = self._faults.on("clock_jump", device)
-        count = self._scans[device].number + (
-            round((jump.size or JUMP_S) / self._model.period_s) if jump else 0
-        )
+        count = self._scans[device].number + (round((jump.size or JUMP_S) / self._model.period_s) if jump else 0)
         if counter.type == "bit":
             return encode(count % 2 << (counter.bit or 0), "uint16", counter.order)
         bits = 16 * width(counter.type)
         low = -(2 ** (bits - 1)) if counter.type.startswith("int") else 0
         return encode((count - low) % 2**bits + low, counter.type, counter.order)
 
-    async def async_getValues(
-        self, unit: int, function: int, address: int, count: int
-    ) -> list[int] | ExcCodes:
+    async def async_getValues(self, unit: int, function: int, address: int, count: int) -> list[int] | ExcCodes:
         if function == WRITE_REGISTERS:
             return [0] * count
-        names = [
-            name for name, device in self._devices.items() if device.unit == unit and name in self._scans
-        ]
+        names = [name for name, device in self._devices.items() if device.unit == unit and name in self._scans]
         if not names or any(self._faults.on("dead", name) for name in names):
             raise NoSuchIdException(str(unit))
         if any(self._faults.on("exception", name) for name in names):
@@ -86,17 +80,10 @@ class Gateway:
             await asyncio.sleep(late.size or LATE_S)
         return [table.get(at, 0) for at in wanted][: -1 if self._faults.on("short", names[0]) else None]
 
-    async def async_setValues(
-        self, unit: int, function: int, address: int, words: list[int]
-    ) -> ExcCodes | None:
+    async def async_setValues(self, unit: int, function: int, address: int, words: list[int]) -> ExcCodes | None:
         """Valve commands from an outside controller."""
         first, count = (address - COMMANDS) // 2, len(words) // 2
-        if (
-            self._commands is None
-            or address % 2
-            or len(words) % 2
-            or not 0 <= first <= len(self._commands) - count
-        ):
+        if self._commands is None or address % 2 or len(words) % 2 or not 0 <= first <= len(self._commands) - count:
             return ExcCodes.ILLEGAL_ADDRESS
         commands = [decode(words[2 * k : 2 * k + 2], "float32") for k in range(count)]
         if not all(map(math.isfinite, commands)):

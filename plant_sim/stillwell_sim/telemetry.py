@@ -41,9 +41,7 @@ class Telemetry:
             if self._faults.on("retained", topic) and topic in self._first:
                 self._client.publish(topic, self._first.pop(topic), retain=True)
             payload = (
-                self._last.get(topic)
-                if self._faults.on("frozen", topic)
-                else self._payload(topic, tags, scan, time)
+                self._last.get(topic) if self._faults.on("frozen", topic) else self._payload(topic, tags, scan, time)
             )
             if payload is not None:
                 self._last[topic] = payload

@@ -67,17 +67,14 @@ def learn_from_files(
 def make_bundle(plan: Plan, out: Path, notes: Sequence[str]) -> list[str]:
     """Gives the report's gist."""
     columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
-    with (
-        staging(out) as scratch,
-        workers() as pool,
-        Progress(*columns, console=Console(stderr=True)) as progress,
-    ):
+    with staging(out) as scratch, workers() as pool, Progress(*columns, console=Console(stderr=True)) as progress:
         trained = train(plan, pool, progress)
         task = progress.add_task("Trying a lie on each sensor", total=1)
         localizer, rng = trained.networks[LOCALIZER], np.random.default_rng([plan.seed, 1])
         protections = survey(plan.model, trained.tuning, localizer, plan.held_out, plan.trials, pool, rng)
         progress.advance(task)
-        measured = trained.measured | {"protection": {each.sensor: each.level for each in protections}}
+        measured = trained.measured
+        measured["protection"] = {each.sensor: each.level for each in protections}
         write_bundle(scratch, plan.model, trained.tuning, trained.networks, plan.seed, measured)
         write_report(scratch, plan.model, protections, measured, notes)
     return gist(plan.model, protections, measured)

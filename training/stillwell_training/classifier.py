@@ -64,18 +64,14 @@ class LocalizerNetwork(nn.Module):
         return torch.as_tensor(self.last(hidden).squeeze(-1))
 
 
-def fit(
-    network: LocalizerNetwork, data: list[Examples], steps: int, rng: Random, advance: Callable[[], None]
-) -> bytes:
+def fit(network: LocalizerNetwork, data: list[Examples], steps: int, rng: Random, advance: Callable[[], None]) -> bytes:
     """Minimize equation 24, with the minus sign that the paper drops, and export the result."""
     optimizer = torch.optim.AdamW(network.train().parameters(), weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 6e-3, total_steps=steps, pct_start=0.1)
     sizes = np.array([len(part.safe) for part in data])
     shares = np.ceil(ROWS_IN_BATCH / data[0].safe.shape[1] * sizes / sizes.sum()).astype(int)
     for _ in range(steps):
-        picks = [
-            (part, rng.integers(len(part.safe), size=share)) for part, share in zip(data, shares, strict=True)
-        ]
+        picks = [(part, rng.integers(len(part.safe), size=share)) for part, share in zip(data, shares, strict=True)]
         features, safe, weight = (
             torch.from_numpy(np.concatenate([getattr(part, name)[rows] for part, rows in picks])).float()
             for name in ("features", "safe", "weight")

@@ -14,11 +14,7 @@ from stillwell.formats.history.options import Options
 POSITIVE = click.FloatRange(0, 1e9, min_open=True)
 seed_option = click.option("--seed", type=click.IntRange(0, 2**32), default=0, show_default=True)
 effort_option = click.option(
-    "--effort",
-    type=click.FloatRange(0.001, 20),
-    default=1.0,
-    show_default=True,
-    help="Scales the work and the time.",
+    "--effort", type=click.FloatRange(0.001, 20), default=1.0, show_default=True, help="Scales the work and the time."
 )
 out_option = click.option("--out", type=PATH, metavar="DIR", required=True)
 
@@ -37,9 +33,7 @@ def need_torch() -> None:
 @click.option("--tags", type=PATH, help="A tag list: roles, units, ranges and which tags are critical.")
 @click.option("--exclude", metavar="START..END", multiple=True, help="A period of the history to leave out.")
 @click.option("--period", type=POSITIVE, help="Seconds between samples. [default: the history's own]")
-@click.option(
-    "--false-alarms", type=POSITIVE, default=1.0, show_default=True, help="The budget, for each month."
-)
+@click.option("--false-alarms", type=POSITIVE, default=1.0, show_default=True, help="The budget, for each month.")
 @click.option("--generator/--no-generator", default=True, help="Train on the generator's attacks too.")
 @seed_option
 @effort_option
@@ -63,9 +57,7 @@ def train(
     check_target(out)
     notes = ["The runs were simulated from the model, so the figures hold as far as the model does."]
     if history:
-        learned = learn_from_files(
-            files, options, given["tags"], given["exclude"], given["period"], given["seed"]
-        )
+        learned = learn_from_files(files, options, given["tags"], given["exclude"], given["period"], given["seed"])
         plan, notes = Plan.recorded(learned), learned.notes
         for note in notes:
             click.echo(note)

@@ -18,6 +18,13 @@ FAMILIES = {
     "none": 0.10, "offset": 0.30, "coordinated": 0.27, "generated": 0.09, "freeze": 0.07, "replay": 0.07,
     "noise": 0.04, "scale": 0.02, "actuator": 0.04,
 }  # fmt: skip
+LEAN_FAMILIES = {
+    "coordinated": 0,
+    "generated": 0.02,
+    "freeze": 0.1,
+    "replay": 0.14,
+    "cover-up": 0.12,
+}  # if no sensor has a twin
 SHAPES = {"step": 0.25, "ramp": 0.4, "sine": 0.17, "square": 0.05, "wander": 0.13}
 UNDER_WAY = 0.1  # share of attacks that began before the run
 NOTICEABLE = 0.4  # noise units; a smaller lie is labelled safe, as it can be neither seen nor harmful
@@ -41,6 +48,19 @@ def pick(shares: dict[str, float], rng: Random) -> str:
     return str(rng.choice(list(shares), p=weights / weights.sum()))
 
 
+def _character(values: Floats) -> tuple[Floats, Mask]:
+    """Each column's standard deviation, and whether it moves slowly."""
+    filled = np.ma.masked_invalid(values)
+    spread, steps = (np.ma.filled(x.std(axis=0), 0) for x in (filled, np.ma.diff(filled, axis=0)))
+    return spread, steps < 0.55 * spread
+
+
+def _likeness(status: Floats, rises: Floats) -> Floats:
+    """How closely each column of `rises` follows a status."""
+    status, rises = np.nan_to_num(status[1:]), np.nan_to_num(rises)
+    return np.asarray(np.abs((status - status.mean()) @ rises) / (np.linalg.norm(rises, axis=0) + 1e-300))
+
+
 class Episodes:
     def __init__(self, model: Model, source: Source, generator: bytes | None) -> None:
         self.model, self._source = model, source
@@ -52,8 +72,9 @@ class Episodes:
         # With no sensors to spare, a lie on many at once leaves nothing to learn from.
         spare = m > len(self._measured)
         self._most = max(1, round(0.55 * m) if spare else min(m // 2, 6))
-        self._families = FAMILIES if spare else FAMILIES | {"coordinated": 0, "generated": 0.02}
-        self._slowest = 500 if spare else 50  # samples in the slowest ramp
+        self._spare = spare
+        self._families = FAMILIES if spare else FAMILIES | LEAN_FAMILIES | {"station": 0.2 * bool(model.statuses)}
+        self._slowest = 500 if spare else 72  # samples in the slowest ramp
 
     def draw(self, length: int, rng: Random, family: str | None = None) -> Episode:
         run = self._source.run(length, rng)
@@ -64,6 +85,10 @@ class Episodes:
         lie, active = np.zeros_like(readings), np.zeros(readings.shape, bool)
         if family == "actuator":
             readings[onset:] += self._actuator_fault(run, onset, end, rng)
+        elif family == "cover-up":
+            self._cover_up(run, lie, active, onset, end, rng)
+        elif family == "station":
+            self._station(run, lie, active, onset, end, rng)
         elif family != "none":
             self._attack(family, readings, lie, active, onset, end, rng)
             if rng.random() < 0.15:  # a second attack, unrelated to the first
@@ -86,7 +111,10 @@ class Episodes:
         count = int(rng.integers(1, self._most + 1) if rng.random() < 0.7 else rng.integers(1, 4))
         # Half the attacks crowd round a few states, where few honest sensors are left to tell the truth.
         near = self.model.C[:, rng.choice(self._measured, 1 + count // 7)].any(axis=1) * (rng.random() < 0.5)
-        sensors = np.argsort(rng.random(self._m) - 0.6 * near)[:count]
+        spread, slow = _character(readings)
+        # Levels and other slow tags steer the plant, so they are what an attacker wants.
+        favoured = 0.6 * near if self._spare else 0.25 * slow + 0.1 * (spread > 0)
+        sensors = np.argsort(rng.random(self._m) - favoured)[:count]
         # An attack under way at start-up is already at its full size.
         age = np.arange(end - onset) + (0 if onset else self._slowest)
         if family == "offset":
@@ -95,7 +123,10 @@ class Episodes:
                 added = self._shape(shape, age, rng)[:, None]
             else:
                 added = np.column_stack([self._shape(shape, age, rng) for _ in sensors])
-            added = added * self._sizes(sensors, rng)
+            sizes = self._sizes(sensors, rng)
+            if not self._spare and rng.random() < 0.5:  # as large as the tag's own swings
+                sizes = np.sign(sizes) * np.maximum(spread[sensors] * rng.uniform(0.3, 2.5), np.abs(sizes) / 4)
+            added = added * sizes
         elif family == "coordinated":
             sensors, sizes = self._coordinated(rng)
             added = self._shape(pick(SHAPES, rng), age, rng)[:, None] * sizes
@@ -108,6 +139,31 @@ class Episodes:
                 added += np.sqrt(self.model.R.diagonal()[sensors]) * rng.standard_normal(added.shape)
         lie[onset:end, sensors] += np.nan_to_num(added)
         active[onset:end, sensors] = True
+
+    def _station(self, run: Run, lie: Floats, active: Mask, onset: int, end: int, rng: Random) -> None:
+        """Replays one pump's or valve's tags together: what it moves at once, a level it feeds, its status."""
+        model, m, values = self.model, self._m, run.values
+        spread, slow = _character(values[:, :m])
+        switching = np.nan_to_num(_character(values[:, m:])[0]) + 0.02
+        which = rng.choice(len(model.inputs), p=switching / switching.sum())
+        effect = np.abs(model.C @ model.B_next[:, which]) / (spread + self.unit)
+        direct = np.argsort(-effect * ~slow * rng.uniform(0.7, 1, m))[: rng.integers(1, 4)]
+        level = np.argsort(-_likeness(values[:, m + which], np.diff(values[:, :m], axis=0)) * slow)
+        sensors = np.union1d(direct, level[: int(rng.random() < 0.75)])
+        tags = np.append(sensors, m + which) if rng.random() < 0.75 else sensors
+        tape = np.roll(values, rng.integers(len(values) // 10, len(values) * 9 // 10), axis=0)[onset:end, tags]
+        lie[onset:end, sensors] = np.nan_to_num(tape[:, : len(sensors)] - values[onset:end, sensors])
+        values[onset:end, tags[len(sensors) :]] = tape[:, len(sensors) :]
+        active[onset:end, sensors] = True
+
+    def _cover_up(self, run: Run, lie: Floats, active: Mask, onset: int, end: int, rng: Random) -> None:
+        """An actuator is tampered with, and the sensors that would show it most go on as if it were not."""
+        readings, response = run.values[:, : self._m], self._actuator_fault(run, onset, end, rng)
+        spread, slow = _character(readings)
+        shows = np.abs(response).max(axis=0) / (spread + self.unit) * (1 + slow) * rng.uniform(0.5, 1, self._m)
+        sensors = np.argsort(-shows)[: rng.integers(1, 4)]
+        readings[onset:] += response
+        lie[onset:end, sensors], active[onset:end, sensors] = -response[: end - onset, sensors], True
 
     def _sizes(self, sensors: Indices, rng: Random) -> Floats:
         largest = 40 if rng.random() < 0.85 else 2000
@@ -133,9 +189,7 @@ class Episodes:
         states = rng.permutation(self._measured)[: rng.integers(1, 5)]
         sizes = rng.uniform(3, 35, len(states)) * rng.choice([-1, 1], len(states))
         shift = np.zeros(C.shape[1])
-        shift[states] = (sizes[0] if rng.random() < 0.5 else sizes) / np.abs(C.T / self.unit)[states].max(
-            axis=1
-        )
+        shift[states] = (sizes[0] if rng.random() < 0.5 else sizes) / np.abs(C.T / self.unit)[states].max(axis=1)
         seeing = rng.permutation(np.flatnonzero(np.abs(C @ shift) > 1e-6 * self.unit))
         sensors = seeing[: int(np.ceil(len(seeing) * rng.uniform(0.35, 1.2)))]
         return sensors, (C @ shift)[sensors]
@@ -166,7 +220,9 @@ class Episodes:
         if not model.inputs:
             return response
         which = rng.integers(len(model.inputs))
-        shortfall = np.nan_to_num(run.values[onset:, self._m + which]) * rng.uniform(-1, 0.5)
+        shortfall = (
+            np.nan_to_num(run.values[onset:, self._m + which]) * log_uniform(rng, 0.05, 1) * rng.choice([-1, -1, 0.5])
+        )
         shortfall[end - onset :] = 0
         x, before = np.zeros(len(model.A)), 0.0
         for t, now in enumerate(shortfall):

@@ -40,14 +40,6 @@ def export(network: torch.nn.Module, example: dict[str, torch.Tensor], batched: 
 def _strip(proto: Any) -> None:
     """The exporter records the source paths of the machine that trained."""
     graph = proto.graph
-    for part in (
-        proto,
-        graph,
-        *graph.node,
-        *graph.input,
-        *graph.output,
-        *graph.value_info,
-        *graph.initializer,
-    ):
+    for part in (proto, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")

@@ -33,9 +33,7 @@ class GeneratorNetwork(nn.Module):
         self.epsilon = physics.epsilon
         for name in ("fit", "M1", "unit"):
             self.register_buffer(name, torch.tensor(getattr(physics, name), dtype=torch.float32))
-        self.body = nn.Sequential(
-            nn.Linear(LATENT + m, WIDTH), nn.LeakyReLU(), nn.Linear(WIDTH, WIDTH), nn.LeakyReLU()
-        )
+        self.body = nn.Sequential(nn.Linear(LATENT + m, WIDTH), nn.LeakyReLU(), nn.Linear(WIDTH, WIDTH), nn.LeakyReLU())
         self.held, self.ripple = nn.Linear(WIDTH, m), nn.Linear(WIDTH, HORIZON * m)
 
     def slid(self, attacks: Tensor) -> Tensor:
@@ -92,9 +90,7 @@ def train_generator(physics: Discriminator, steps: int, rng: Random, advance: Ca
     return export(network, {"latent": torch.randn(BATCH, LATENT), "support": support}, batched=True)
 
 
-def measure_generator(
-    generator: Generator, physics: Discriminator, count: int, rng: Random
-) -> dict[str, float]:
+def measure_generator(generator: Generator, physics: Discriminator, count: int, rng: Random) -> dict[str, float]:
     """Shares of fresh supports, and the mean |sine| of the angle between two attacks on one support."""
     supports = random_supports(count, len(physics.unit), rng)
     supports = supports[[physics.feasible(support) for support in supports]]

@@ -49,9 +49,7 @@ def _counts_up(column: Floats) -> bool:
 def _match(meanings: Mapping[str, Meaning], tags: Sequence[str]) -> list[Meaning]:
     spelt = {canonical(name): meaning for name, meaning in meanings.items()}
     known = set(map(canonical, tags))
-    if absent := [
-        name for name, m in meanings.items() if canonical(name) not in known and m.role != "ignore"
-    ]:
+    if absent := [name for name, m in meanings.items() if canonical(name) not in known and m.role != "ignore"]:
         raise ValueError(f"has no readings for {listing(absent)}, which the tag list names")
     return [meanings.get(tag) or spelt.get(canonical(tag), Meaning()) for tag in tags]
 
@@ -95,8 +93,8 @@ def learn(history: History, meanings: Mapping[str, Meaning], excluded: Mask, rng
     """Raises ValueError if the history cannot support a model. Changes the history's values."""
     values, tags, meant = history.values, history.tags, _match(meanings, history.tags)
     values[excluded] = np.nan
-    samples = np.count_nonzero(~np.isnan(values).all(axis=1))
-    sensors, inputs, statuses = [], [], {}
+    samples = int(np.count_nonzero(~np.isnan(values).all(axis=1)))
+    sensors, inputs, statuses = list[int](), list[int](), dict[str, tuple[float, float]]()
     faults: dict[str, list[str]] = {}
     for k, (tag, meaning, column) in enumerate(zip(tags, meant, values.T, strict=True)):
         if meaning.role == "ignore":
@@ -139,17 +137,13 @@ def learn(history: History, meanings: Mapping[str, Meaning], excluded: Mask, rng
     held_out = blocks[HELD_OUT_EVERY - 2 :: HELD_OUT_EVERY]
     learning = [block for block in blocks if not any(block is other for other in held_out)]
     rows = np.vstack([part for block in learning for part in (block, np.full((1, len(order)), np.nan))])
-    for k in np.flatnonzero(np.isnan(rows).all(axis=0))[:1]:
+    for k in np.flatnonzero(np.isnan(rows).all(axis=0))[:1].tolist():
         raise ValueError(f"{names[k]} has values in too small a part of the history")
     step, level = history.resolution[sensors], np.nanmean(rows[:, :m], axis=0)
     # Live floats carry about seven digits, and a tag that never moved may still jitter in the last.
-    floor = (
-        step**2 / 3
-        + (1e-4 * np.nanstd(rows[:, :m], axis=0)) ** 2
-        + (1e-6 * np.maximum(np.abs(level), 1)) ** 2
-    )
-    fit = identify(rows, m, floor, rng)
-    for k in np.flatnonzero(fit.bad.any(axis=0)):
+    floor = step**2 / 3 + (1e-4 * np.nanstd(rows[:, :m], axis=0)) ** 2 + (1e-6 * np.maximum(np.abs(level), 1)) ** 2
+    fit = identify(rows, np.isin(names[m:], list(statuses)), floor, rng)
+    for k in np.flatnonzero(fit.bad.any(axis=0)).tolist():
         faults.setdefault("Spikes were left out of the fit", []).append(f"{names[k]} ({fit.bad[:, k].sum()})")
 
     critical = np.array([meaning.critical for meaning in meant[:m]])
@@ -159,6 +153,7 @@ def learn(history: History, meanings: Mapping[str, Meaning], excluded: Mask, rng
         A=A, B=B, B_next=B_next, C=np.eye(m), offset=offset[:, 0], Q=fit.Q, R=np.diag(fit.R),
         critical=np.eye(m)[critical | ~critical.any()],
         setpoint=level,
+        regimes=fit.regimes,
         units={name: x.unit for name, x in zip(names, meant, strict=True) if x.unit},
         ranges={name: (x.min, x.max) for name, x in zip(names, meant, strict=True) if (x.min, x.max) != (None, None)},
         statuses=statuses,

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 
-from stillwell.core.model import Floats, Mask
+from stillwell.core.model import Floats, Mask, Regimes
 from stillwell_sim.plant import Random
+from stillwell_training.regimes import find_regimes, fit_regimes, steps_in
 
 MOST_MISSING = 0.3  # share of a row's values that may be filled in; a row with more is left out
 RIDGE = 1e-6  # in standardized units; only makes constant and repeated columns solvable
 BAD = 12.0  # standard deviations of surprise beyond which a value in the history is bad data
-RARE, FEW = 0.1, 2  # a status value is rare below this share of the time, and counts from this many rows
 SPLIT_ROUNDS = 12
 
 
@@ -25,6 +25,7 @@ class Fit:
     W: Floats
     Q: Floats
     R: Floats  # the diagonal
+    regimes: Regimes | None
     bad: Mask  # the rows' sensor values that were left out as bad data
 
 
@@ -55,14 +56,8 @@ def _filled(rows: Floats, rng: Random) -> Floats:
     return rows
 
 
-def _rare_groups(u: Floats) -> list[Mask]:
-    """The rows in which a two-valued input has its rare value."""
-    odd = u != np.median(u, axis=0)
-    return [rows for rows in odd.T if FEW <= rows.sum() < RARE * len(u)]
-
-
 def _split_noise(
-    rows: Floats, pairs: Mask, W: Floats, Q: Floats, floor: Floats
+    rows: Floats, pairs: Mask, caused: Floats, W: Floats, Q: Floats, floor: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """How much of the surprise is the sensors' noise, by expectation-maximization: gives W, Q and R.
 
@@ -70,7 +65,6 @@ def _split_noise(
     """
     m = len(Q)
     y, R = rows[:, :m], np.maximum(0.5 / np.linalg.inv(Q + np.diag(floor)).diagonal(), floor)
-    Q = Q - np.diag(R) * 0.1
     for _ in range(SPLIT_ROUNDS):
         A, Q = W[:, :m], Q + np.diag(floor) * 1e-3
         before = solve_discrete_are(A.T, np.eye(m), Q, np.diag(R))
@@ -79,25 +73,29 @@ def _split_noise(
         G = np.linalg.solve(before, A @ after).T
         smoothed = solve_discrete_lyapunov(G, after - G @ before @ G.T)
         drive = _regressors(rows, y)[:, m:] @ W[:, m:].T
+        drive[pairs] += caused
         x, predicted = y.copy(), y.copy()
         for t in np.flatnonzero(pairs):
             p = predicted[t + 1] = A @ x[t] + drive[t]
             x[t + 1] = p + K @ (y[t + 1] - p)
         for t in np.flatnonzero(pairs)[::-1]:
             x[t] += G @ (x[t + 1] - predicted[t + 1])
-        z, later = _regressors(rows, x)[pairs], x[1:][pairs]
+        z, later = _regressors(rows, x)[pairs], x[1:][pairs] - caused
         zz, zx = z.T @ z / len(z), z.T @ later / len(z)
         zz[:m, :m] += smoothed
         zx[:m] += G @ smoothed
         W = _solve(zz, zx)
         Q = later.T @ later / len(z) + smoothed - W @ zx
         Q = (Q + Q.T) / 2
-        R = np.maximum(((y[1:][pairs] - later) ** 2).mean(axis=0) + smoothed.diagonal(), floor)
+        R = np.maximum(((y - x)[1:][pairs] ** 2).mean(axis=0) + smoothed.diagonal(), floor)
     return W, Q, R
 
 
-def identify(rows: Floats, m: int, floor: Floats, rng: Random) -> Fit:
+def identify(rows: Floats, two_valued: Mask, floor: Floats, rng: Random) -> Fit:
     """`rows` hold m sensors, then the inputs, with NaN for a gap. `floor` is each sensor's least variance."""
+    m = len(floor)
+    regimes = find_regimes(rows[:, m:], two_valued, m)
+    active = steps_in(regimes, rows[:, m:])
     centre, scale = np.nanmean(rows, axis=0), np.nanstd(rows, axis=0)
     scale[:m] = np.sqrt(scale[:m] ** 2 + floor)
     scale[scale == 0] = 1
@@ -112,11 +110,10 @@ def identify(rows: Floats, m: int, floor: Floats, rng: Random) -> Fit:
             raise ValueError(f"{len(z)} usable samples are too few to learn these tags from")
         W = _solve(z.T @ z / len(z), z.T @ later / len(z))
         surprise = later - z @ W.T
-        groups = _rare_groups(np.nan_to_num(given[1:, m:][pairs]))
         size = np.abs(surprise)
-        usual = np.max(
-            [np.quantile(size, 0.99, axis=0) / 2.6, *(2 * np.median(size[g], axis=0) for g in groups)], 0
-        )
+        usual = np.tile(np.quantile(size, 0.99, axis=0) / 2.6, (len(size), 1))
+        for steps in filter(np.any, active[pairs].T):
+            usual[steps] = np.maximum(usual[steps], np.quantile(size[steps], 0.8, axis=0))
         # A bad value also spoils the next row's prediction of other tags, so only the first is blamed.
         excess = np.zeros(bad.shape)
         excess[1:][pairs] = size / np.sqrt(usual**2 + floor)
@@ -126,14 +123,14 @@ def identify(rows: Floats, m: int, floor: Floats, rng: Random) -> Fit:
             break
         bad |= found
 
-    Q = surprise.T @ surprise / len(z)
-    W, Q, R = _split_noise(rows, pairs, W, Q, floor)
-    # A pump that seldom runs scatters its flow only while it does, and must not alarm when it starts.
-    for group in groups:
-        scatter = (surprise[group] ** 2).sum(axis=0) / (group.sum() - 1)
-        Q += np.diag(scatter * (scatter > 4 * (Q.diagonal() + R)))
+    extra, caused = fit_regimes(surprise, active[pairs], floor, rng)
+    surprise -= caused
+    W, Q, R = _split_noise(rows, pairs, caused, W, surprise.T @ surprise / len(z), floor)
 
     size_z, centre_z = (np.concatenate([v, v[m:]]) for v in (scale, centre))
     slopes = scale[:m, None] * W[:, :-1] / size_z
     offset = centre[:m] + scale[:m] * W[:, -1] - slopes @ centre_z
-    return Fit(np.column_stack([slopes, offset]), Q * np.outer(scale[:m], scale[:m]), R * scale[:m] ** 2, bad)
+    squared = np.outer(scale[:m], scale[:m])
+    noisy = extra.any(axis=(1, 2))
+    kept = Regimes(regimes.inputs[noisy], regimes.values[noisy], extra[noisy] * squared) if noisy.any() else None
+    return Fit(np.column_stack([slopes, offset]), Q * squared, R * squared.diagonal(), kept, bad)

@@ -38,6 +38,7 @@ class Plan:
     held_out: Source
     episode_length: int
     model_error: float
+    sampling: float  # scales the samples in each round
     trials: int  # of each bias, for the report
     seed: int = 0
     effort: float = 1.0
@@ -46,12 +47,12 @@ class Plan:
 
     @classmethod
     def simulated(cls, model: Model) -> "Plan":
-        return cls(model, Simulation(model), Simulation(model), 300, MODEL_ERROR, trials=3)
+        return cls(model, Simulation(model), Simulation(model), 300, MODEL_ERROR, sampling=1, trials=3)
 
     @classmethod
     def recorded(cls, learned: Learned) -> "Plan":
         length = learned.model.samples(7 * 86_400, 150, 300)
-        return cls(learned.model, learned.learning, learned.held_out, length, 0, trials=10)
+        return cls(learned.model, learned.learning, learned.held_out, length, 0, sampling=0.5, trials=10)
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def train(plan: Plan, pool: Executor, progress: Progress) -> Trained:
     generator: bytes | None = None
     localizer: bytes | None = None
 
-    def scaled(count: int) -> int:
+    def scaled(count: float) -> int:
         return max(round(count * plan.effort), 20)
 
     def stage(name: str, total: int) -> Callable[[], None]:
@@ -77,10 +78,10 @@ def train(plan: Plan, pool: Executor, progress: Progress) -> Trained:
 
     def launch(name: str, source: Source, samples: int) -> list[Future[Examples]]:
         attacks = generator if plan.use_generator else None
-        job = Job(model, tuning, source, attacks, localizer, plan.episode_length, scaled(samples) // JOBS, 0)
-        futures = [
-            pool.submit(collect, replace(job, seed=int(seed))) for seed in rng.integers(2**63, size=JOBS)
-        ]
+        job = Job(
+            model, tuning, source, attacks, localizer, plan.episode_length, scaled(samples * plan.sampling) // JOBS, 0
+        )
+        futures = [pool.submit(collect, replace(job, seed=int(seed))) for seed in rng.integers(2**63, size=JOBS)]
         advance = stage(name, JOBS)
         for future in futures:
             future.add_done_callback(lambda _: advance())

@@ -26,11 +26,7 @@ def gist(model: Model, protections: Sequence[Protection], measured: Mapping[str,
             lines.append(f"{LEVELS[level].capitalize()}: {listing(names)}.")
     if untried := len(model.sensors) - len(protections):
         lines.append(f"The other {untried} sensors were not tried.")
-    basis = (
-        "too short to show that rate, so it is extrapolated"
-        if alarms["extrapolated"]
-        else "long enough to show it"
-    )
+    basis = "too short to show that rate, so it is extrapolated" if alarms["extrapolated"] else "long enough to show it"
     return [
         *lines,
         f"Thresholds are set for at most {alarms['budget_per_month']:g} false alarm(s) a month. The held-out data "
@@ -53,11 +49,7 @@ def _row(model: Model, protection: Protection) -> Row:
 
 
 def write_report(
-    folder: Path,
-    model: Model,
-    protections: Sequence[Protection],
-    measured: Mapping[str, Any],
-    notes: Sequence[str],
+    folder: Path, model: Model, protections: Sequence[Protection], measured: Mapping[str, Any], notes: Sequence[str]
 ) -> None:
     method = (
         f"Each sensor alone was given steady biases of growing size in held-out data, and watched for "
@@ -71,10 +63,7 @@ def write_report(
         ("The same for calling every sensor safe", f"{localizer['accuracy_of_calling_all_safe']:.2%}"),
         ("Mean error of its probabilities", f"{localizer['calibration_error']:.2%}"),
         ("Generator: sets of sensors on which a stealthy attack exists", f"{generator['feasible']:.0%}"),
-        (
-            "Its attacks on those that succeed",
-            f"{generator['successful']:.0%}" if "successful" in generator else "",
-        ),
+        ("Its attacks on those that succeed", f"{generator['successful']:.0%}" if "successful" in generator else ""),
     ]
     sections = [
         Section("Summary", gist(model, protections, measured)),

@@ -76,9 +76,7 @@ def collect(job: Job) -> Examples:
     rng = np.random.default_rng(job.seed)
     episodes = Episodes(job.model, job.source, job.generator)
     tutor = np.zeros(len(job.model.sensors))
-    tracker = Tracker(
-        job.model, job.tuning, onnx_localizer(job.localizer) if job.localizer else lambda _: tutor
-    )
+    tracker = Tracker(job.model, job.tuning, onnx_localizer(job.localizer) if job.localizer else lambda _: tutor)
     rows, done = [], 0
     while done < job.samples:
         length = round(job.length * rng.choice(LENGTHS))
@@ -87,16 +85,16 @@ def collect(job: Job) -> Examples:
         tutor[:], speed = 5, rng.uniform(0.03, 1)
         for values, safe in zip(episode.run.values, episode.safe, strict=True):
             finding = tracker.step(track, Sample.of(0, values, episode.run.variance))
-            present, log_odds = finding.evidence.present, finding.log_odds
+            if not (review := finding.review):
+                continue
+            present, log_odds = finding.evidence.present, review.log_odds
             loss = np.logaddexp(0, np.where(safe, -log_odds, log_odds)) @ present
-            chance = min(EASY_SHARE + loss / 30, HARD_SHARE)
+            chance = min(review.samples * min(EASY_SHARE + loss / 0.75 / len(safe), HARD_SHARE), 1)
             if rng.random() < chance:
-                rows.append((finding.features.astype(np.float16), safe, present / chance, log_odds))
+                rows.append((review.features.astype(np.float16), safe, present * review.samples / chance, log_odds))
             if not job.localizer:
-                noticed = rng.random(len(safe)) < speed
+                noticed = rng.random(len(safe)) < speed * review.samples
                 tutor[noticed] = np.where(safe, 5, -5)[noticed]
-                tutor[rng.random(len(safe)) < 0.002] = -5
+                tutor[rng.random(len(safe)) < 0.002 * review.samples] = -5
     features, safes, weights, log_odds = zip(*rows, strict=True)
-    return Examples(
-        np.array(features), np.array(safes), np.array(weights, np.float16), np.array(log_odds, np.float16)
-    )
+    return Examples(np.array(features), np.array(safes), np.array(weights, np.float16), np.array(log_odds, np.float16))

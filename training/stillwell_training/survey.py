@@ -75,10 +75,7 @@ def _survey(job: SurveyJob) -> list[Protection]:
             starts.append((detector.memory, run))
     allowed, found = int(MISSES * len(starts)), []
     for sensor, sizes in job.sizes.items():
-        name, result = (
-            model.sensors[sensor],
-            Protection(model.sensors[sensor], "neither", sizes[-1], None, None, []),
-        )
+        name, result = (model.sensors[sensor], Protection(model.sensors[sensor], "neither", sizes[-1], None, None, []))
         others: Counter[str] = Counter()
         for size in sizes if starts else ():
             delays, unnamed = [], 0
@@ -93,18 +90,11 @@ def _survey(job: SurveyJob) -> list[Protection]:
                 confused = [other for other, count in others.most_common(4) if count > allowed]
                 first = result.level == "neither"
                 bias, delay_s = (
-                    (size, float(np.median(delays)) * model.period_s)
-                    if first
-                    else (result.bias, result.delay_s)
+                    (size, float(np.median(delays)) * model.period_s) if first else (result.bias, result.delay_s)
                 )
                 named = unnamed <= allowed
                 result = Protection(
-                    name,
-                    "localized" if named else "detected",
-                    bias,
-                    delay_s,
-                    size if named else None,
-                    confused,
+                    name, "localized" if named else "detected", bias, delay_s, size if named else None, confused
                 )
                 if named:
                     break

@@ -6,7 +6,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import logit
 
-from stillwell.core.alarms import EVIDENCE_CAP, add_evidence, clear_delay, raise_delay
+from stillwell.core.alarms import EVIDENCE_CAP, add_evidence, clear_delay, mismatch_delay
+from stillwell.core.checks import DEPARTURE
+from stillwell.core.coasting import SPANS
 from stillwell.core.detector import Detector
 from stillwell.core.model import Floats, Model
 from stillwell.core.tuning import Tuning
@@ -66,20 +68,21 @@ def set_thresholds(
     """Each test gets an equal share of the budget. Also gives what the quiet runs show of the result."""
     levels = np.vstack(quiet)
     seconds = len(levels) * model.period_s
-    allowed = budget_per_s * seconds / levels.shape[1]
+    allowed = budget_per_s * seconds / (levels.shape[1] - 1)  # the last statistic only holds alarms on
     evidence, statistics = levels[:, 0], levels[:, 1:]
-    off = np.quantile(
-        sliding_window_view(statistics, clear_delay(model), axis=0).max(axis=-1), CLEARS, axis=0
-    )
-    sustained = sliding_window_view(statistics, raise_delay(model), axis=0).min(axis=-1)
+    off = np.quantile(sliding_window_view(statistics, clear_delay(model), axis=0).max(axis=-1), CLEARS, axis=0)
+    sustained = sliding_window_view(statistics, mismatch_delay(model), axis=0).min(axis=-1)
     floors = np.quantile(sustained, CLEARS, axis=0)
     tops = [peaks(column, floor) for column, floor in zip(sustained.T, floors, strict=True)]
     on = np.maximum([level_for(*each, allowed) for each in zip(tops, floors, strict=True)], off)
+    # A pull is summed over so long that the runs hold too few to show its tail. It is at least Gaussian.
+    pulls = len(model.states) * len(SPANS) * len(levels) / allowed
+    on[DEPARTURE] = max(on[DEPARTURE], np.sqrt(2 * np.log(max(pulls, 1))))
 
     # Lone spikes give evidence up to the cap. Only what outlasts one belongs to the tail.
     accusations = peaks(evidence, EVIDENCE_CAP)
     naming = max(level_for(accusations, EVIDENCE_CAP, allowed), tuning.naming_evidence)
-    alarming = (sustained > on).any(axis=1) | (evidence[len(evidence) - len(sustained) :] >= naming)
+    alarming = (sustained > on)[:, :-1].any(axis=1) | (evidence[len(evidence) - len(sustained) :] >= naming)
     figures = {
         "budget_per_month": budget_per_s * MONTH_S,
         "held_out_seconds": seconds,

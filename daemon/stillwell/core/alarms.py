@@ -1,16 +1,20 @@
 """Debounced alarms: one incident is one alarm, and losing data never clears one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from stillwell.core.model import Floats, Mask, Model, some
-from stillwell.core.tracker import Finding
+from stillwell.core.model import HORIZON, Floats, Mask, Model, some
+from stillwell.core.tracker import Finding, Review
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import Alarm, AlarmKind, Sample, Status
 
+NAMING = (AlarmKind.SENSOR_INCONSISTENT, AlarmKind.INSTRUMENT_FAULT, AlarmKind.LINK_LOST)  # these name tags
 EVIDENCE_CAP = 4.0  # log-odds that one sample can add, so that a lone spike names nobody
 EVIDENCE_TOLL = 1.0  # log-odds taken off each sample, so that faint suspicion does not add up
+GROUP_TOLL = -0.5  # the same when someone must be lying but nobody stands out, so that the group is named
+LINGER = 12  # times the usual off-delay, while the sensors as a whole still disagree
 
 
 def raise_delay(model: Model) -> int:
@@ -18,14 +22,20 @@ def raise_delay(model: Model) -> int:
     return model.samples(60, 2, 25)
 
 
+def mismatch_delay(model: Model) -> int:
+    """Its statistics are means already."""
+    return model.samples(60, 1, 25)
+
+
 def clear_delay(model: Model) -> int:
     """Quiet samples before an alarm clears."""
     return model.samples(600, 1, 100)
 
 
-def add_evidence(evidence: Floats, log_odds_safe: Floats) -> Floats:
-    """One step of a cumulative sum of the log-odds that each sensor lies."""
-    return np.maximum(evidence + (-log_odds_safe - EVIDENCE_TOLL).clip(-2 * EVIDENCE_CAP, EVIDENCE_CAP), 0)
+def add_evidence(evidence: Floats, log_odds_safe: Floats, samples: int = 1, toll: float = EVIDENCE_TOLL) -> Floats:
+    """A cumulative sum of the log-odds that each sensor lies."""
+    step = np.maximum(np.minimum(-toll - log_odds_safe, EVIDENCE_CAP), -2 * EVIDENCE_CAP)
+    return np.maximum(evidence + samples * step, 0)
 
 
 @dataclass(slots=True)
@@ -41,35 +51,42 @@ class Latches:
     def start(cls, count: int) -> "Latches":
         return cls(np.zeros(count, bool), np.zeros(count), np.zeros(count), np.zeros(count))
 
-    def update(self, time: float, evidence: Floats, on: float, normal: Mask, known: Mask, hold: int) -> None:
-        """Where the condition is not `known` on this sample, nothing moves."""
-        if not (some(evidence) or some(self.evidence) or some(self.active)):
+    @property
+    def idle(self) -> bool:
+        return not (some(self.evidence) or some(self.active))
+
+    def update(self, time: float, evidence: Floats, on: float, quiet: Floats, known: Mask, hold: int) -> None:
+        """`quiet` is the samples just gone in which it looked normal. Where it is not `known`, nothing moves."""
+        if self.idle and not some(evidence):
             return
         self.onset = np.where((self.evidence == 0) & ~self.active, time, self.onset)
         self.evidence = np.where(known, np.minimum(evidence, on), self.evidence)
-        self.quiet = np.where(known, (self.quiet + 1) * normal, self.quiet)
-        self.active = (self.active | (self.evidence >= on)) & (self.quiet < hold)
+        self.quiet = np.where(known, (self.quiet + quiet) * (quiet > 0), self.quiet)
+        raised = self.evidence >= on
+        self.quiet[raised] = 0
+        self.active = (self.active | raised) & (self.quiet < hold)
 
 
 @dataclass(slots=True)
 class AlarmMemory:
-    inconsistent: Latches
-    mismatch: Latches
-    fault: Latches
-    lost: Latches
-    blind: Latches
+    latches: dict[str, Latches]  # by kind
     onsets: dict[str, float]  # of the active alarms, which outlive the tags that first raised them
 
     @classmethod
-    def start(cls, model: Model) -> "AlarmMemory":
-        counts = len(model.tags), 1, len(model.tags), len(model.tags), 1
-        inconsistent, mismatch, fault, lost, blind = map(Latches.start, counts)
-        return cls(inconsistent, mismatch, fault, lost, blind, {})
+    def start(cls, model: Model, standing: Sequence[Alarm]) -> "AlarmMemory":
+        memory = cls({kind.value: Latches.start(len(model.tags) if kind in NAMING else 1) for kind in AlarmKind}, {})
+        for alarm in standing:
+            memory.of(alarm.kind).active[:] = np.isin(model.tags, alarm.tags) if alarm.kind in NAMING else True
+            memory.onsets[alarm.kind.value] = alarm.onset
+        return memory
+
+    def of(self, kind: AlarmKind) -> Latches:
+        return self.latches[kind.value]
 
     @property
     def mismatching(self) -> bool:
         """Whether the consistency check objects, with or without an alarm so far."""
-        return bool(self.mismatch.evidence[0] or self.mismatch.active[0])
+        return not self.of(AlarmKind.PROCESS_MISMATCH).idle
 
 
 class Alarms:
@@ -79,48 +96,49 @@ class Alarms:
         self._true_statuses = np.full(len(model.inputs), EVIDENCE_CAP + EVIDENCE_TOLL)
 
     def update(
-        self, memory: AlarmMemory, sample: Sample, finding: Finding, statistics: Floats
+        self, memory: AlarmMemory, sample: Sample, finding: Finding, review: Review, statistics: Floats, age: int
     ) -> tuple[Alarm, ...]:
-        tuning, time, hold = self._tuning, sample.time, self._hold
-        seen = finding.evidence.present.any(keepdims=True)
-        log_odds_safe = np.concatenate([finding.log_odds, self._true_statuses])
+        time, samples, status = sample.time, review.samples, sample.status
+        seen = np.array([some(finding.evidence.present)])
+        *over, all_over = (statistics > self._tuning.mismatch_on).tolist()
+        *uneasy, all_uneasy = (statistics > self._tuning.mismatch_off).tolist()
+
+        log_odds = np.concatenate([review.log_odds, self._true_statuses])
         if finding.forged is not None:
-            log_odds_safe[len(finding.log_odds) + finding.forged] *= -1
+            log_odds[len(review.log_odds) + finding.forged] *= -1
+        named, mismatch, fault, lost, blind = memory.latches.values()
+        worst = log_odds.min(where=status == 0, initial=np.inf)
+        toll = GROUP_TOLL if all_over and worst > -2 * EVIDENCE_TOLL else EVIDENCE_TOLL
+        # An attack that lies low for a while is still one incident, unless another sensor explains the unease.
+        hold = self._hold * (LINGER if all_uneasy and worst > 0 else 1)
+        evidence, quiet = (add_evidence(named.evidence, log_odds, samples, toll), samples * (log_odds > max(-toll, 0)))
+        named.update(time, evidence, self._tuning.naming_evidence, quiet, (status == 0) & seen, hold)
 
-        named = memory.inconsistent
-        evidence = add_evidence(named.evidence, log_odds_safe)
-        named.update(
-            time, evidence, tuning.naming_evidence, log_odds_safe > 0, (sample.status == 0) & seen, hold
-        )
+        if any(over) or not mismatch.idle:
+            warm = seen & (age >= HORIZON)  # a fresh start has no evidence either way
+            hold = self._hold * (LINGER if all_uneasy and not some(named.active) else 1)
+            evidence, quiet = ((mismatch.evidence + samples) * any(over), np.array([samples * (not any(uneasy))]))
+            mismatch.update(time, evidence, mismatch_delay(self._model), quiet, warm, hold)
 
-        over = (statistics > tuning.mismatch_on).any(keepdims=True)
-        normal = (statistics < tuning.mismatch_off).all(keepdims=True)
-        memory.mismatch.update(time, (memory.mismatch.evidence + 1) * over, self._delay, normal, seen, hold)
-
-        status = sample.status
-        if some(status) or any(some(x.evidence) or some(x.active) for x in (memory.fault, memory.lost)):
+        if some(status) or not (fault.idle and lost.idle and blind.idle):
             read = status == Status.OK
-            self._count(memory.fault, time, status == Status.FAULT, read)
-            self._count(memory.lost, time, status == Status.LOST, read | (status == Status.FAULT))
-        self._count(memory.blind, time, ~seen, seen)
-        return self._active(memory)
+            for latches, bad, normal in (
+                (fault, status == Status.FAULT, read),
+                (lost, status == Status.LOST, read | (status == Status.FAULT)),
+                (blind, ~seen, seen),
+            ):
+                latches.update(
+                    time, (latches.evidence + samples) * bad, self._delay, samples * normal, bad | normal, self._hold
+                )
+        return self.active(memory)
 
-    def _count(self, latches: Latches, time: float, bad: Mask, normal: Mask) -> None:
-        latches.update(time, (latches.evidence + 1) * bad, self._delay, normal, bad | normal, self._hold)
-
-    def _active(self, memory: AlarmMemory) -> tuple[Alarm, ...]:
+    def active(self, memory: AlarmMemory) -> tuple[Alarm, ...]:
         alarms = []
-        for kind, latches, names in (
-            (AlarmKind.SENSOR_INCONSISTENT, memory.inconsistent, self._model.tags),
-            (AlarmKind.PROCESS_MISMATCH, memory.mismatch, ()),
-            (AlarmKind.INSTRUMENT_FAULT, memory.fault, self._model.tags),
-            (AlarmKind.LINK_LOST, memory.lost, self._model.tags),
-            (AlarmKind.BLIND, memory.blind, ()),
-        ):
+        for name, latches in memory.latches.items():
             (which,) = latches.active.nonzero()
             if len(which):
-                onset = memory.onsets.setdefault(kind.value, float(latches.onset[which].min()))
-                alarms.append(Alarm(kind, onset, tuple(names[i] for i in which) if names else ()))
+                kind, onset = (AlarmKind(name), memory.onsets.setdefault(name, float(latches.onset[which].min())))
+                alarms.append(Alarm(kind, onset, tuple(self._model.tags[i] for i in which) if kind in NAMING else ()))
             else:
-                memory.onsets.pop(kind.value, None)
+                memory.onsets.pop(name, None)
         return tuple(alarms)

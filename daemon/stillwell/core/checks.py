@@ -5,14 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from stillwell.core.coasting import SPANS
-from stillwell.core.features import CLIP, SETTLING
+from stillwell.core.features import SETTLING
 from stillwell.core.kalman import DIFFUSE, Kalman
 from stillwell.core.model import HORIZON, Floats, some
-from stillwell.core.tracker import Finding, Track
+from stillwell.core.tracker import DISCORD, Finding, Review, Track
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import Codes, Quality
 
-STATISTICS = ("kept sensors disagree", "estimate leaves the dynamics")
+STATISTICS = ("kept sensors disagree", "estimate leaves the dynamics", "all sensors disagree")
+DEPARTURE = 1  # its place among them
+WIND_UP = 1.1  # times its threshold, at which a running statistic stops, so that it soon falls back
+LONGEST_PULL_S = 4 * 3600  # a pull summed over longer would keep the alarm on long after its cause
 FIT_SPAN_S = 86_400  # the published fit is a mean over about a day, so that it shows seasons, not incidents
 
 FAR = 1.0  # noise units; a sensor nearer the estimate than this does not dispute it
@@ -25,13 +28,14 @@ WIDE = 4.0  # times a state's usual standard deviation, above which it is degrad
 @dataclass(slots=True)
 class CheckMemory:
     disagreement: float
+    unpruned: float
     fit: float
     doubt: Floats  # for each sensor that disputes the estimate, the chance that it is right
     dark: int  # samples since any sensor was read
 
     @classmethod
     def start(cls, m: int) -> "CheckMemory":
-        return cls(1.0, 1.0, np.zeros(m), 0)
+        return cls(1.0, 1.0, 1.0, np.zeros(m), 0)
 
 
 class Checks:
@@ -49,23 +53,34 @@ class Checks:
         rates = np.hstack([model.A - np.eye(len(model.A)), model.B + model.B_next])
         self._rate_errors = (tuning.model_error * rates) ** 2
         self._trusts_dynamics = tuning.model_error > 0
-        self._rate = 1 / model.samples(600, 3, 16)
+        self._rate = 1 / model.samples(600, 3, 16) / len(model.sensors)
         self._fit_rate = 1 / model.samples(FIT_SPAN_S, 100, 100_000)
+        self._kept_top, _, self._all_top = (WIND_UP * tuning.mismatch_on).tolist()
+        self._watched = self._seen & (np.maximum(LONGEST_PULL_S / model.period_s, SPANS[0]) >= SPANS)
 
-    def consistency(self, memory: CheckMemory, track: Track, finding: Finding) -> Floats:
+    def absorb(self, memory: CheckMemory, finding: Finding, age: int) -> None:
+        """Every sample's residuals join the running means."""
+        kept, present = finding.final.gain.weights.count, np.count_nonzero(finding.evidence.present)
+        memory.dark = 0 if present else memory.dark + 1
+        if kept:
+            memory.disagreement = self._follow(memory.disagreement, finding.squares[0], kept, self._kept_top)
+            memory.fit += max(self._fit_rate, 1 / (age + 100)) * (finding.squares[0] / kept - memory.fit)
+        if present:
+            memory.unpruned = self._follow(memory.unpruned, finding.squares[1], int(present), self._all_top)
+
+    def _follow(self, mean: float, squares: float, count: int, top: float) -> float:
+        """Each reading has the same weight, however few there are, and one wild sample raises no alarm."""
+        return min(mean + self._rate * (min(squares, DISCORD * count) - count * mean), top)
+
+    def consistency(self, memory: CheckMemory, track: Track) -> Floats:
         """The statistics named in STATISTICS. They use no network."""
-        residual = finding.final.residual[finding.kept]
-        if len(residual):
-            pooled = float(np.minimum(residual**2, CLIP**2).sum()) / len(residual)
-            memory.disagreement += self._rate * (pooled - memory.disagreement)
-            memory.fit += max(self._fit_rate, 1 / (track.traces.age + 100)) * (pooled - memory.fit)
         # Rates that are a few percent off pull the estimate too, in proportion to what they multiply.
         tolerance = self._rate_errors @ np.concatenate([track.window.belief.x, track.inputs.peak]) ** 2
-        departure = track.pull.size**2 / (track.pull.variance + SPANS**2 * tolerance) * self._seen
-        return np.array([memory.disagreement, departure.max() ** 0.5])
+        departure = track.pull.size**2 / (track.pull.variance + SPANS**2 * tolerance) * self._watched
+        return np.array([memory.disagreement, departure.max() ** 0.5, memory.unpruned])
 
     def grade(
-        self, memory: CheckMemory, track: Track, finding: Finding, mismatch: bool
+        self, memory: CheckMemory, track: Track, finding: Finding, review: Review, mismatch: bool
     ) -> tuple[Floats, Codes]:
         """Each state's standard deviation (NaN if it is unknown) and quality."""
         gain, traces, present = finding.final.gain, track.traces, finding.evidence.present
@@ -77,8 +92,8 @@ class Checks:
         disputes = (present ^ finding.kept) & (np.abs(traces.offset) > FAR * gain.unit)
         if some(disputes) or some(memory.doubt):
             outvoted = (traces.agreed < SETTLING) & (traces.against < CONVICTION)
-            doubt = np.maximum(finding.safe, 0.5 * outvoted) * disputes
-            memory.doubt += DOUBT_RATE * (doubt - memory.doubt)
+            doubt = np.maximum(review.safe, 0.5 * outvoted) * disputes
+            memory.doubt += (1 - (1 - DOUBT_RATE) ** review.samples) * (doubt - memory.doubt)
             memory.doubt[memory.doubt < 1e-4] = 0
             variance = variance + ((memory.doubt * traces.offset**2)[:, None] * self._reach).max(axis=0)
             degraded |= (memory.doubt > CONTESTED) @ self._reach > 0
@@ -90,7 +105,6 @@ class Checks:
             variance = variance + (pull * astray).max(axis=0)
             degraded |= astray.any(axis=0) | mismatch
 
-        memory.dark = 0 if some(present) else memory.dark + 1
         qualities, sd, unknown = degraded.astype(np.int8), np.sqrt(variance), own > self._unknown
         if traces.age < HORIZON or memory.dark >= HORIZON:
             qualities[:] = Quality.UNAVAILABLE

@@ -54,25 +54,34 @@ class Coasting:
         self._C, self._C_squared = model.C.T.copy(), model.C.T**2
         self._rate = CATCH_UP / SPANS * model.C.any(axis=0) * (SPANS > 16)
 
-    def update(self, pull: Pull, correction: Floats, gain: Gain) -> None:
-        """Add the correction that one sample made to the estimate.
+    def add(self, pull: Pull, correction: Floats) -> None:
+        """Add the correction that one sample made to the estimate."""
+        pull.size = self._fade * pull.size.dot(self._A.T) + correction
+
+    def review(self, pull: Pull, gain: Gain, samples: int) -> None:
+        """Judge the pull after some more samples with about this gain.
 
         A steady pull means a fault in the model or in an actuator. The filter then gets more process
         noise, so that it follows the plant and does not blame the sensors for its own lag.
         """
-        pull.size = self._fade * (pull.size @ self._A.T) + correction
         unusual = gain.corrections - self._usual
         if pull.unexplained is not None:
             unusual -= 2 * pull.unexplained
-        pull.slack = self._fade_squared * pull.slack + np.maximum(unusual, 0)
+        left = self._fade_squared**samples
+        pull.slack = left * pull.slack + (1 - left) / (1 - self._fade_squared) * np.maximum(unusual, 0)
         pull.variance = self._variance + pull.slack
         pull.unexplained = None
         if self._adaptive:
             excess = np.abs(pull.size) - ORDINARY * np.sqrt(pull.variance)
             if some(excess > 0):
-                pull.unexplained = (np.maximum(excess, 0) * self._rate).max(
-                    axis=0
-                ) ** 2 * ~gain.weights.unbacked
+                pull.unexplained = (np.maximum(excess, 0) * self._rate).max(axis=0) ** 2 * ~gain.weights.unbacked
+
+    @staticmethod
+    def disown(pull: Pull, gain: Gain) -> None:
+        """The kept sensors contradict each other, so what they lately implied of the rest may be all wrong."""
+        doubt = pull.size[0] ** 2 * gain.weights.unbacked
+        if some(doubt):
+            pull.unexplained = doubt + (0 if pull.unexplained is None else pull.unexplained)
 
     def dragged(self, pull: Pull) -> Mask:
         """The states that have been moved over longer than the window."""

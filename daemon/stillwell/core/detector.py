@@ -1,15 +1,29 @@
 """The one detector that the daemon, replay, training and every evaluation run."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from stillwell.core.alarms import AlarmMemory, Alarms
+from stillwell.core.alarms import NAMING, AlarmMemory, Alarms
 from stillwell.core.checks import CheckMemory, Checks
-from stillwell.core.model import Model, some
-from stillwell.core.tracker import Localizer, Track, Tracker
+from stillwell.core.model import Floats, Mask, Model, some
+from stillwell.core.tracker import Finding, Localizer, Review, Track, Tracker
 from stillwell.core.tuning import Tuning
-from stillwell.core.values import Quality, Sample, Status, Verdict
+from stillwell.core.values import Alarm, AlarmKind, Codes, Quality, Sample, Status, Verdict
+
+
+@dataclass(slots=True)
+class Assessment:
+    """What the last review concluded. It stands until the next."""
+
+    quality: Quality
+    alarms: tuple[Alarm, ...]
+    sd: Floats
+    qualities: Codes
+    safe: Floats
+    statistics: Floats
+    unknown: Mask  # states
 
 
 @dataclass(slots=True)
@@ -19,6 +33,7 @@ class Memory:
     track: Track
     checks: CheckMemory
     alarms: AlarmMemory
+    assessment: Assessment | None = None
 
 
 class Detector:
@@ -29,10 +44,22 @@ class Detector:
         self._alarms = Alarms(model, tuning)
         self.restart()
 
-    def restart(self) -> None:
-        """Forget every sample."""
-        checks = CheckMemory.start(len(self.model.sensors))
-        self.memory = Memory(self._tracker.start(), checks, AlarmMemory.start(self.model))
+    def restart(self, standing: Sequence[Alarm] = ()) -> None:
+        """Forget every sample. The `standing` alarms stay active, and the sensors they name distrusted."""
+        track, checks = self._tracker.start(), CheckMemory.start(len(self.model.sensors))
+        self.memory = Memory(track, checks, AlarmMemory.start(self.model, standing))
+        named = self.memory.alarms.of(AlarmKind.SENSOR_INCONSISTENT).active
+        self._tracker.distrust(track, named[: len(self.model.sensors)])
+
+    def release(self, tags: Collection[str]) -> None:
+        """Take tags that are no longer read out of the alarms, which could otherwise never clear."""
+        for kind in NAMING:
+            self.memory.alarms.of(kind).active &= ~np.isin(self.model.tags, list(tags))
+        self.memory.track.calm = b""
+
+    @property
+    def alarms(self) -> tuple[Alarm, ...]:
+        return self._alarms.active(self.memory.alarms)
 
     def step(self, sample: Sample) -> Verdict:
         """Judge the sample that follows the last one by one period."""
@@ -42,27 +69,37 @@ class Detector:
             status = np.where((sample.values < low) | (sample.values > high), Status.FAULT, sample.status)
             sample = Sample.of(sample.time, sample.values, sample.variance, status.astype(np.int8))
         finding = self._tracker.step(track, sample)
-        statistics = self._checks.consistency(memory.checks, track, finding)
-        alarms = self._alarms.update(memory.alarms, sample, finding, statistics)
-        sd, qualities = self._checks.grade(memory.checks, track, finding, memory.alarms.mismatching)
+        self._checks.absorb(memory.checks, finding, track.traces.age)
+        if finding.review:
+            memory.assessment = self._assess(sample, finding, finding.review)
+        last = memory.assessment
+        assert last  # the first sample is always reviewed
 
         estimate, unprotected, expected = track.window.belief.x, track.unpruned.x, finding.expected
-        unknown = np.isnan(sd)
-        if some(unknown):
-            estimate, unprotected = np.where(unknown, np.nan, (estimate, unprotected))
-            expected = np.where(self.model.C[:, unknown].any(axis=1), np.nan, expected)
+        if some(last.unknown):
+            estimate, unprotected = np.where(last.unknown, np.nan, (estimate, unprotected))
+            expected = np.where(self.model.C[:, last.unknown].any(axis=1), np.nan, expected)
         return Verdict(
             sample=sample,
-            quality=Quality(qualities[self.model.critical_states].max()),
-            alarms=alarms,
+            quality=last.quality,
+            alarms=last.alarms,
             estimate=estimate,
-            sd=sd,
-            qualities=qualities,
+            sd=last.sd,
+            qualities=last.qualities,
             unprotected=unprotected,
             expected=expected,
-            safe=np.where(finding.evidence.present, finding.safe, np.nan),
+            safe=last.safe,
             kept=finding.kept,
             inputs=track.inputs.value,
-            statistics=statistics,
+            statistics=last.statistics,
             fit=memory.checks.fit,
         )
+
+    def _assess(self, sample: Sample, finding: Finding, review: Review) -> Assessment:
+        memory = self.memory
+        statistics = self._checks.consistency(memory.checks, memory.track)
+        alarms = self._alarms.update(memory.alarms, sample, finding, review, statistics, memory.track.traces.age)
+        sd, qualities = self._checks.grade(memory.checks, memory.track, finding, review, memory.alarms.mismatching)
+        quality = Quality(qualities[self.model.critical_states].max())
+        safe = np.where(finding.evidence.present, review.safe, np.nan)
+        return Assessment(quality, alarms, sd, qualities, safe, statistics, np.isnan(sd))

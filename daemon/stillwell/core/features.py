@@ -4,13 +4,13 @@ Everything is a residual in noise units, never a raw reading, so one network ser
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stillwell.core.coasting import SPANS
 from stillwell.core.kalman import Gain
-from stillwell.core.model import HORIZON, Floats, Mask
+from stillwell.core.model import HORIZON, Floats, Mask, some
 
 Features = NDArray[np.float32]  # (FEATURES, m)
 
@@ -46,9 +46,7 @@ class Traces:
     recent: Floats  # the window's earlier residuals, newest first
     running: Floats  # the means listed in _RUNNING
     last: Floats  # the last reading; NaN before the first
-    pulled: Floats  # the pull along each sensor, in its own standard deviations
-    strayed: Floats  # how far each reading lies from the model's path, likewise
-    against: Floats  # the strongest sign, while it has been set aside, that the sensor left that path
+    against: Floats  # the strongest sign, while it has been set aside, that the sensor left the model's path
     favour: Floats  # and that the estimate did
     usual_pull: Floats  # the mean square of the short pull since start-up: how well the model has held
     agreed: Floats  # samples for which the sensor has agreed with the rest
@@ -57,10 +55,9 @@ class Traces:
     def start(cls, m: int) -> "Traces":
         running = np.zeros((len(_RUNNING), m))
         running[_SPREADS] = 1
-        pulled, strayed = np.zeros((2, len(SPANS), m))
         against, favour, agreed = np.zeros((3, m))
         recent, last = np.zeros((HORIZON - 1, m)), np.full(m, np.nan)
-        return cls(0, recent, running, last, pulled, strayed, against, favour, np.ones(m), agreed)
+        return cls(0, recent, running, last, against, favour, np.ones(m), agreed)
 
     @property
     def offset(self) -> Floats:
@@ -68,8 +65,7 @@ class Traces:
         return np.asarray(self.running[_OFFSETS][2])
 
 
-@dataclass(frozen=True, slots=True)
-class Look:
+class Look(NamedTuple):
     """This sample's residuals under one kept set; zero where the reading is missing."""
 
     gain: Gain
@@ -82,18 +78,35 @@ class Look:
         return cls(gain, offset, gain.left_out(offset))
 
 
-@dataclass(frozen=True, slots=True)
-class Evidence:
+class Evidence(NamedTuple):
     """What a sample shows whatever the verdicts were, in noise units; zero where the reading is missing."""
 
     y: Floats
     present: Mask
     unpruned: Floats  # the residual in a filter that trusts every sensor
-    parity: Floats  # the residual in a fit of this sample alone
+    parity: Floats  # the sign of a steady bias, which needs no verdict on the others
     change: Floats  # the squared step since the last reading: about 1 for noise, 0 if frozen
 
 
-def extract(traces: Traces, evidence: Evidence, innovation: Floats, trial: Look, unit: Floats) -> Features:
+def compare_paths(traces: Traces, gain: Gain, pull: Floats, variance: Floats, samples: int) -> Floats:
+    """From the pull along each sensor: how far the estimate lies from the model's path, then each reading."""
+    running = traces.running
+    pulled = pull / np.sqrt(variance)
+    rate = samples / min(traces.age + 16, 1000)
+    traces.usual_pull += (np.minimum(pulled[1] ** 2, CLIP**2) - traces.usual_pull) * rate
+    sd = np.sqrt(variance + gain.fitted + _MEAN_VARIANCE[_OFFSETS] * gain.weights.noise)
+    strayed = (pull + running[_OFFSETS]) / sd
+    lead = np.abs(strayed) - np.abs(pull) / sd
+    still_aside = running[_ASIDES.start] > 0.05
+    traces.against = np.maximum(traces.against * still_aside, lead.max(axis=0))
+    traces.favour = np.maximum(traces.favour * still_aside, -lead.min(axis=0))
+    traces.agreed += samples * (gain.weights.used & (np.abs(running[1]) < 1))
+    return np.concatenate([pulled, strayed])
+
+
+def extract(
+    traces: Traces, evidence: Evidence, innovation: Floats, trial: Look, paths: Floats, unit: Floats
+) -> Features:
     """`trial` is this sample under the last verdict's kept set, and `unit` the usual noise units."""
     gain, running = trial.gain, traces.running
     out = np.empty((FEATURES, len(unit)), np.float32)
@@ -103,8 +116,7 @@ def extract(traces: Traces, evidence: Evidence, innovation: Floats, trial: Look,
     out[3] = evidence.parity
     out[4:11] = traces.recent
     out[11:19] = running[_MEANS] * _MEAN_SCALE
-    out[19:23] = traces.pulled
-    out[23:27] = traces.strayed
+    out[19:27] = paths
     out[27] = traces.against
     out[28] = traces.favour
     out[29] = evidence.change
@@ -127,30 +139,24 @@ def extract(traces: Traces, evidence: Evidence, innovation: Floats, trial: Look,
     return np.maximum(np.minimum(out, CLIP, out=out), -CLIP, out=out)
 
 
-def absorb(traces: Traces, evidence: Evidence, final: Look, pull: Floats, pull_variance: Floats) -> None:
-    """Take in a sample once its verdict is known, with the pull along each sensor."""
-    gain, kept, present = final.gain, final.gain.weights.used, evidence.present
-    residual = final.residual
+def absorb(traces: Traces, evidence: Evidence, final: Look) -> tuple[float, float]:
+    """Take in a sample once its verdict is known. Gives the summed squares of the kept, then of all, residuals."""
+    weights, present, residual = final.gain.weights, evidence.present, final.residual
     signals = np.array(
-        [residual, evidence.unpruned, evidence.parity, residual, evidence.change, ~kept, final.offset]
+        [residual, evidence.unpruned, evidence.parity, residual, evidence.change, weights.aside, final.offset]
     )
-    signals[:4] = np.maximum(np.minimum(signals[:4], CLIP), -CLIP)
-    signals[_SQUARE] **= 2
-    running = traces.running
-    running += (signals.take(_SIGNAL, axis=0) - running) * (_RATE * present)
+    clipped = signals[:4]
+    np.maximum(np.minimum(clipped, CLIP, out=clipped), -CLIP, out=clipped)
+    squares, unpruned = signals[_SQUARE], signals[_UNPRUNED]
+    squares *= squares
+    move = signals.take(_SIGNAL, axis=0)
+    move -= traces.running
+    move *= _RATE
+    if some(~present):
+        move *= present
+    traces.running += move
     traces.recent[1:] = traces.recent[:-1]
     traces.recent[0] = residual
     np.copyto(traces.last, evidence.y, where=present)
     traces.age += 1
-
-    traces.pulled = pull / np.sqrt(pull_variance)
-    traces.usual_pull += (np.minimum(traces.pulled[1] ** 2, CLIP**2) - traces.usual_pull) / min(
-        traces.age + 16, 1000
-    )
-    sd = np.sqrt(pull_variance + gain.fitted + _MEAN_VARIANCE[_OFFSETS] * gain.weights.noise)
-    traces.strayed = (pull + running[_OFFSETS]) / sd
-    lead = np.abs(traces.strayed) - np.abs(pull) / sd
-    still_aside = running[_ASIDES.start] > 0.05
-    traces.against = np.maximum(traces.against * still_aside, lead.max(axis=0))
-    traces.favour = np.maximum(traces.favour * still_aside, -lead.min(axis=0))
-    traces.agreed += kept & (np.abs(running[1]) < 1)
+    return float(squares.dot(weights.used)), float(unpruned.dot(unpruned))

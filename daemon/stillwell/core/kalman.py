@@ -1,7 +1,7 @@
 """A Kalman filter that can use a different set of sensors at every step."""
 
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -13,14 +13,12 @@ SETTLED = 1e-3  # the gain is reused once no variance changes by this share of i
 CACHED_NUMBERS = 1_000_000  # bounds the cache of sensor weights
 
 
-@dataclass(frozen=True, slots=True)
-class Belief:
+class Belief(NamedTuple):
     x: Floats
     P: Floats
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(NamedTuple):
     """One sample as the filter takes it."""
 
     drive: Floats  # B u + B_next u' + offset
@@ -47,16 +45,21 @@ class Weights:
     def __init__(self, model: Model, used: Mask, added: Floats, correlated: bool, prior: Floats) -> None:
         self.used = used
         self.noise = model.R.diagonal() + added
+        self.own, self.W = used / self.noise, None  # W is only its diagonal, unless the noise is correlated
         if correlated:
             block = np.ix_(used, used)
             self.W = np.zeros_like(model.R)
             self.W[block] = np.linalg.inv((model.R + np.diag(added))[block])
-        else:
-            self.W = np.diag(used / self.noise)
-        self.WC = self.W @ model.C
+            self.own = self.W.diagonal()
+        self.WC = self.weigh(model.C.T).T
         self.J = model.C.T @ self.WC
         self.coarseness = self.noise / model.R.diagonal()
+        self.aside, self.count = 1.0 - used, int(used.sum())
         self._C, self._prior = model.C, prior
+
+    def weigh(self, residuals: Floats) -> Floats:
+        """W times each row."""
+        return residuals * self.own if self.W is None else residuals @ self.W
 
     @cached_property
     def snapshot(self) -> Floats:
@@ -66,9 +69,7 @@ class Weights:
     @cached_property
     def unbacked(self) -> Mask:
         """The states that some sensor measures, but that these sensors do not pin down."""
-        return np.asarray(
-            (self.snapshot.diagonal() > self._prior.diagonal() / DIFFUSE**0.5) & self._C.any(axis=0)
-        )
+        return np.asarray((self.snapshot.diagonal() > self._prior.diagonal() / DIFFUSE**0.5) & self._C.any(axis=0))
 
     @cached_property
     def alone(self) -> Floats:
@@ -79,14 +80,18 @@ class Weights:
     @cached_property
     def _parity(self) -> tuple[Floats, Floats]:
         fit = self.snapshot @ self.WC.T
-        own = self.W.diagonal()
-        spare = own - (self.WC * fit.T).sum(axis=1)
-        return fit, (spare > 1e-3 * own) / np.sqrt(np.abs(spare) + 1e-300)
+        spare = self.own - np.vecdot(self.WC, fit.T)
+        return fit, (spare > 1e-3 * self.own) / np.sqrt(np.abs(spare) + 1e-300)
+
+    @property
+    def checked(self) -> Mask:
+        """The sensors that others can check from one sample, without the model."""
+        return self._parity[1] > 0
 
     def parity(self, offset: Floats) -> Floats:
         """Each sensor's residual in a fit of one sample, in noise units; zero if no other can check it."""
         fit, scale = self._parity
-        return np.asarray(self.W @ (offset - self._C @ (fit @ offset)) * scale)
+        return self.weigh(offset - self._C.dot(fit.dot(offset))) * scale
 
 
 class Gain:
@@ -121,13 +126,16 @@ class Gain:
     def unit(self) -> Floats:
         """Each sensor's noise unit: the sd of its reading about what the model and the others expect."""
         weights = self.weights
-        own = weights.W.diagonal()
-        inside = np.maximum(own - np.vecdot(weights.WC, self.K.T), own / DIFFUSE)
+        inside = np.maximum(weights.own - np.vecdot(weights.WC, self.K.T), weights.own / DIFFUSE)
         return np.asarray(np.where(weights.used, inside, 1 / (weights.noise + self.fitted)) ** -0.5)
 
+    @cached_property
+    def _scale(self) -> Floats:
+        return self.weights.own * self.unit + self.weights.aside / self.unit
+
     def weigh(self, innovations: Floats) -> Floats:
-        """S^-1 times each column, where S is the covariance of the used sensors' innovations."""
-        return self.weights.W @ (innovations - self._C @ (self.K @ innovations))
+        """S^-1 times each row, where S is the covariance of the used sensors' innovations."""
+        return self.weights.weigh(innovations - innovations @ self.K.T @ self._C.T)
 
     def left_out(self, residual: Floats) -> Floats:
         """Each sensor's disagreement with the model and the other used sensors, in noise units.
@@ -135,8 +143,9 @@ class Gain:
         `residual` is y - C x after the update. For a used sensor this is the leave-one-out residual,
         so a sensor cannot hide by dragging the estimate towards itself.
         """
-        inside = (self.weights.W @ residual) * self.unit
-        return np.where(self.weights.used, inside, residual / self.unit)
+        if self.weights.W is None:
+            return residual * self._scale
+        return self.weights.weigh(residual) * self.unit + residual * self.weights.aside / self.unit
 
 
 class Kalman:
@@ -150,9 +159,7 @@ class Kalman:
         self._last: tuple[Floats, Gain] | None = None
 
     def _weigh(self, used: bytes, added: bytes) -> Weights:
-        return Weights(
-            self.model, np.frombuffer(used, bool), np.frombuffer(added), self._correlated, self.prior.P
-        )
+        return Weights(self.model, np.frombuffer(used, bool), np.frombuffer(added), self._correlated, self.prior.P)
 
     def weights(self, used: Mask, added: Floats) -> Weights:
         return self._weights(used.tobytes(), added.tobytes())
@@ -167,8 +174,8 @@ class Kalman:
 
     def advance(self, belief: Belief, step: Step) -> tuple[Belief, Gain]:
         gain = self.gain(belief.P, step)
-        x = self.model.A @ belief.x + step.drive
-        return Belief(x + gain.K @ (step.y - self.model.C @ x), gain.after), gain
+        x = self.model.A.dot(belief.x) + step.drive
+        return Belief(x + gain.K.dot(step.y - self.model.C.dot(x)), gain.after), gain
 
     @cached_property
     def nominal(self) -> Gain:

@@ -14,6 +14,23 @@ HORIZON = 8  # samples in the window, the paper's T
 
 
 @dataclass(frozen=True, eq=False)
+class Regimes:
+    """Process noise that only some steps have: when a status changes, or while it has a rare value.
+
+    A pump starts at some unknown moment within a period, so that step is far less certain than the rest.
+    """
+
+    inputs: NDArray[np.intp]  # (k)
+    values: Floats  # (k): the rare value, or NaN for a change
+    Q: Floats  # (k, n, n)
+
+    def active(self, before: Floats, now: Floats) -> Mask:
+        """(..., k), from the inputs at the two ends of a step."""
+        before, now = before[..., self.inputs], now[..., self.inputs]
+        return np.asarray((np.isnan(self.values) & (before != now)) | (before == self.values) | (now == self.values))
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
     """x' = A x + B u + B_next u' + offset + w and y = C x + v, with cov(w) = Q and cov(v) = R.
 
@@ -35,6 +52,7 @@ class Model:
     critical: Floats
     setpoint: Floats
     gain: Floats | None = None
+    regimes: Regimes | None = None
     # By tag:
     units: Mapping[str, str] = field(default_factory=dict)
     ranges: Mapping[str, tuple[float | None, float | None]] = field(default_factory=dict)

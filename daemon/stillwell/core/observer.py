@@ -23,6 +23,10 @@ class Window:
     def start(cls, prior: Belief, m: int) -> "Window":
         return cls([], [], prior, np.full(m, np.inf))
 
+    def __deepcopy__(self, _: object) -> "Window":
+        """Steps and beliefs are never changed in place, so copies can share them."""
+        return Window(self.steps.copy(), self.arrivals.copy(), self.belief, self.idle.copy())
+
 
 def retract(kalman: Kalman, window: Window, distrusted: Mask, depth: int = HORIZON) -> bool:
     """Estimate afresh without the distrusted sensors' last `depth - 1` readings, if any were used.
@@ -42,16 +46,22 @@ def retract(kalman: Kalman, window: Window, distrusted: Mask, depth: int = HORIZ
     return True
 
 
-def observe(kalman: Kalman, window: Window, step: Step) -> Gain:
-    """Add a step. After `retract`, with a diffuse arrival belief and no process noise, this is equation 38.
-
-    A kept set that cannot observe the state coasts on the model while its covariance grows.
-    """
+def append(window: Window, step: Step, after: Belief) -> None:
+    """Add a step, with the belief that the filter drew from it."""
     if len(window.steps) == RECALL:
         del window.steps[0], window.arrivals[0]
     window.steps.append(step)
     window.arrivals.append(window.belief)
     window.idle += 1
     window.idle[step.used] = 0
-    window.belief, gain = kalman.advance(window.belief, step)
+    window.belief = after
+
+
+def observe(kalman: Kalman, window: Window, step: Step) -> Gain:
+    """Add a step. After `retract`, with a diffuse arrival belief and no process noise, this is equation 38.
+
+    A kept set that cannot observe the state coasts on the model while its covariance grows.
+    """
+    after, gain = kalman.advance(window.belief, step)
+    append(window, step, after)
     return gain

@@ -36,9 +36,7 @@ def trust_integer(confidence: Floats, reliability: float) -> int:
     return int(np.count_nonzero(at_least[1:] >= reliability))
 
 
-def paper_ranking(
-    safe: Floats, confidence: Floats, present: Mask, reliability: float
-) -> tuple[list[int], int]:
+def paper_ranking(safe: Floats, confidence: Floats, present: Mask, reliability: float) -> tuple[list[int], int]:
     """Equations 23 and 30: the sensors called safe, best first, and how many of them to keep."""
     called_safe = np.flatnonzero(present & (safe >= 0.5))
     ranked = called_safe[np.argsort(-(confidence * safe)[called_safe], kind="stable")]

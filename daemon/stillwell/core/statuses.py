@@ -17,15 +17,15 @@ class Statuses:
     def __init__(self, kalman: Kalman) -> None:
         self._model = model = kalman.model
         self._sums = np.array([sum(model.statuses.get(name, (np.nan,))) for name in model.inputs])
-        self._effects = model.C @ model.B_next
+        self._effects = (model.C @ model.B_next).T
 
     def contradicted(self, gain: Gain, innovation: Floats, sample: Sample) -> int | None:
         misfit = innovation @ gain.weigh(innovation)
         if misfit < DECISIVE:
             return None
         change = np.nan_to_num(self._sums - 2 * sample.values[len(innovation) :])
-        flipped = innovation[:, None] - self._effects * change
-        left = (flipped * gain.weigh(flipped)).sum(axis=0)
+        flipped = innovation - self._effects * change[:, None]
+        left = np.vecdot(flipped, gain.weigh(flipped))
         best = int(left.argmin())
         return best if misfit - left[best] > max(DECISIVE, EXPLAINED * misfit) else None
 

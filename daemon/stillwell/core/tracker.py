@@ -1,23 +1,30 @@
 """Part II of Algorithm 1, and the observer: localize, prune, estimate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from stillwell.core.coasting import Coasting, Pull, release
-from stillwell.core.features import CLIP, Evidence, Features, Look, Traces, absorb, extract
+from stillwell.core.features import SETTLING, Evidence, Features, Look, Traces, absorb, compare_paths, extract
 from stillwell.core.inputs import HeldInputs, take
 from stillwell.core.kalman import Belief, Kalman, Step
 from stillwell.core.model import HORIZON, Floats, Mask, Model, some
-from stillwell.core.observer import RECALL, Window, observe, retract
+from stillwell.core.observer import RECALL, Window, append, observe, retract
 from stillwell.core.pruning import Rule, prune_by_paper, prune_by_risk
 from stillwell.core.statuses import Statuses
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import Sample
+from stillwell.core.witness import Witness
 
 Localizer = Callable[[Features], Floats]  # each sensor's log-odds of being safe, before calibration
+
+DISCORD = 3.0  # mean squared residual at which the kept sensors contradict each other
+CONVICTED = -5.0  # the log-odds of a sensor on probation
+VERIFIABLE = 8.0  # times its usual noise unit, within which the rest must know what a sensor should read
+PACE_S = 0.1  # the longest that a calm plant goes without a review
 
 
 @dataclass(slots=True)
@@ -30,19 +37,29 @@ class Track:
     inputs: HeldInputs
     pull: Pull
     traces: Traces
+    probation: Floats  # samples for which each sensor must agree with the rest before it may be trusted
+    unreviewed: int = 0  # samples since the last review
+    calm: bytes = b""  # the statuses at that review, if it changed nothing
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
-    """What the tracker made of one sample."""
+class Review(NamedTuple):
+    """What the localizer saw and said."""
 
-    evidence: Evidence
     features: Features
     log_odds: Floats  # of being safe, calibrated
     safe: Floats
+    samples: int  # that it stands for
+
+
+class Finding(NamedTuple):
+    """What the tracker made of one sample."""
+
+    evidence: Evidence
     final: Look
     expected: Floats
+    squares: tuple[float, float]  # summed over the kept sensors' residuals, and over the unpruned filter's
     forged: int | None  # the input whose status the sensors contradict
+    review: Review | None
 
     @property
     def kept(self) -> Mask:
@@ -50,65 +67,111 @@ class Finding:
 
 
 class Tracker:
+    """Every sample is filtered and tested. A review, which is most of the cost, localizes and prunes anew.
+
+    A plant sampled faster than PACE_S is reviewed on any sample that surprises or follows a change, and
+    otherwise once a window. A verdict that late still undoes the damage. Slower plants review every sample.
+    """
+
     def __init__(self, model: Model, tuning: Tuning, localizer: Localizer) -> None:
         self.model, self.tuning, self.localizer = model, tuning, localizer
-        self.kalman, self._unpruned = Kalman(model), Kalman(model)
+        self.kalman = Kalman(model)
+        self._witness = Witness(model, self.kalman.nominal)
         self._coasting = Coasting(self.kalman, adaptive=tuning.model_error > 0)
         self._statuses = Statuses(self.kalman)
+        self.probation = model.samples(6 * 3600, 6, SETTLING)
+        self._pace = model.samples(PACE_S, 1, HORIZON)
+        self._surprise = np.sqrt(2 * np.log(len(model.sensors)) + 6.5)  # noise exceeds it on 1% of samples
 
     def start(self) -> Track:
         n, m, prior = len(self.model.states), len(self.model.sensors), self.kalman.prior
         inputs = HeldInputs.start(self.kalman)
-        return Track(Window.start(prior, m), prior, np.ones(m, bool), inputs, Pull.start(n), Traces.start(m))
+        return Track(
+            Window.start(prior, m), prior, np.ones(m, bool), inputs, Pull.start(n), Traces.start(m), np.zeros(m)
+        )
+
+    def distrust(self, track: Track, sensors: Mask) -> None:
+        """After a fresh start the localizer cannot know of an earlier lie, and the liars may be the majority."""
+        track.trusted &= ~sensors
+        track.probation[sensors] = self.probation
+        track.traces.agreed[sensors] = SETTLING  # they were shown wrong, and are not merely outvoted
 
     def step(self, track: Track, sample: Sample) -> Finding:
-        kalman, tuning, window, traces = self.kalman, self.tuning, track.window, track.traces
-        C = self.model.C
-        step = take(kalman, track.inputs, sample)
+        A, C, window = self.model.A, self.model.C, track.window
+        step = take(self.model, track.inputs, sample, watch=not track.unreviewed)
         if track.pull.unexplained is not None:
-            step = replace(
-                step, doubt=np.diag(track.pull.unexplained) + (0 if step.doubt is None else step.doubt)
-            )
+            step = step._replace(doubt=np.diag(track.pull.unexplained) + (0 if step.doubt is None else step.doubt))
         y, present = step.y, step.used
 
-        # Localize, from how this sample looks to the sensors that were trusted until now.
-        gain = kalman.gain(window.belief.P, step.using(present & track.trusted))
-        predicted = self.model.A @ window.belief.x + step.drive
-        innovation = (y - C @ predicted) * present
+        # How this sample looks to the sensors that were trusted until now.
+        trial = step.using(present & track.trusted)
+        gain = self.kalman.gain(window.belief.P, trial)
+        predicted = A.dot(window.belief.x) + step.drive
+        innovation = (y - C.dot(predicted)) * present
         forged = self._statuses.contradicted(gain, innovation, sample) if self.model.statuses else None
         if forged is not None:
             shift = self._statuses.flip(track.inputs, forged)
-            step, predicted = replace(step, drive=step.drive + shift), predicted + shift
-            innovation = (y - C @ predicted) * present
-        evidence = self._evidence(track, step)
-        belief = Belief(predicted + gain.K @ innovation, gain.after)
-        expected = C @ belief.x
+            step, predicted = step._replace(drive=step.drive + shift), predicted + shift
+            trial, innovation = step.using(trial.used), (y - C @ predicted) * present
+        track.unpruned, evidence = self._witness.watch(track.unpruned, step, track.traces.last)
+        belief = Belief(predicted + gain.K.dot(innovation), gain.after)
+        expected = C.dot(belief.x)
         look = Look.of(gain, y, expected, present)
-        features = extract(traces, evidence, innovation, look, kalman.nominal.unit)
-        log_odds = tuning.slope * self.localizer(features) + tuning.intercept
-        safe = expit(log_odds)
 
-        if tuning.rule is Rule.PAPER:
-            kept = prune_by_paper(kalman, safe, tuning.confidence, present)
-        else:
-            kept = prune_by_risk(kalman, safe, tuning.confidence, present, track.trusted, step.added)
-        np.copyto(track.trusted, kept, where=present)
-        distrusted = present & (log_odds < 0)
-        if some(distrusted) and self._retract(track, distrusted, kept, step):
-            predicted = self.model.A @ window.belief.x + step.drive
-        gain = observe(kalman, window, step.using(kept))
-        if gain is not look.gain or some(window.belief.x != belief.x):
+        track.unreviewed += 1
+        statuses, review, changed = sample.status.tobytes(), None, False
+        calm = track.calm == statuses and forged is None
+        calm = calm and not some((np.abs(look.residual) > self._surprise) & trial.used)
+        if not calm or track.unreviewed >= self._pace:
+            review = self._localize(track, evidence, innovation, look, track.unreviewed if calm else 1)
+            changed = self._prune(track, review, step)
+            settled = not changed and forged is None and track.traces.age >= SETTLING
+            track.calm, track.unreviewed = statuses if settled else b"", 0
+        if changed:
+            predicted = A @ window.belief.x + step.drive
+            gain = observe(self.kalman, window, step.using(present & track.trusted))
             expected = C @ window.belief.x
             look = Look.of(gain, y, expected, present)
+        else:
+            append(window, trial, belief)
+        if track.traces.age >= HORIZON:  # the first corrections only find the state
+            self._coasting.add(track.pull, window.belief.x - predicted)
+        squares = absorb(track.traces, evidence, look)
+        if review and squares[0] > DISCORD * gain.weights.count:
+            self._coasting.disown(track.pull, gain)
+        return Finding(evidence, look, expected, squares, forged, review)
 
-        if traces.age >= HORIZON:  # the first corrections only find the state
-            self._coasting.update(track.pull, window.belief.x - predicted, gain)
-        absorb(traces, evidence, look, *self._coasting.along_sensors(track.pull))
-        return Finding(evidence, features, log_odds, safe, look, expected, forged)
+    def _localize(self, track: Track, evidence: Evidence, innovation: Floats, look: Look, samples: int) -> Review:
+        traces, tuning = track.traces, self.tuning
+        if traces.age >= HORIZON:
+            self._coasting.review(track.pull, look.gain, track.unreviewed)
+        paths = compare_paths(traces, look.gain, *self._coasting.along_sensors(track.pull), track.unreviewed)
+        features = extract(traces, evidence, innovation, look, paths, self.kalman.nominal.unit)
+        log_odds = tuning.slope * self.localizer(features) + tuning.intercept
+        if some(track.probation):
+            agrees = (np.abs(traces.offset) < self.kalman.nominal.unit) & (
+                look.gain.unit < VERIFIABLE * self.kalman.nominal.unit
+            )
+            served = np.where(agrees, track.probation - samples, self.probation * (track.probation > 0))
+            track.probation = np.where(evidence.present, np.maximum(served, 0), track.probation)
+            log_odds = np.where(track.probation > 0, np.minimum(log_odds, CONVICTED), log_odds)
+        return Review(features, log_odds, expit(log_odds), samples)
+
+    def _prune(self, track: Track, review: Review, step: Step) -> bool:
+        """Choose whom to trust. Tells whether that changes the kept set or the past."""
+        kalman, tuning, present = self.kalman, self.tuning, step.used
+        if tuning.rule is Rule.PAPER:
+            kept = prune_by_paper(kalman, review.safe, tuning.confidence, present)
+        else:
+            kept = prune_by_risk(kalman, review.safe, tuning.confidence, present, track.trusted, step.added)
+        changed = some(kept ^ (present & track.trusted))
+        np.copyto(track.trusted, kept, where=present)
+        distrusted = present & (review.log_odds < 0)
+        return (some(distrusted) and self._retract(track, distrusted, kept, step)) or changed
 
     def _retract(self, track: Track, distrusted: Mask, kept: Mask, step: Step) -> bool:
         """Undo the window. Go further back if the liars have dragged a state that nothing else measures."""
-        window, before, depth = track.window, track.window.belief.x, HORIZON
+        window, before, depth = track.window, track.window.belief.x, HORIZON + self._pace - 1
         if some(distrusted & (window.idle < RECALL // 2)):
             dragged = self._coasting.dragged(track.pull) & self.kalman.weights(kept, step.added).unbacked
             if some(dragged):
@@ -117,10 +180,3 @@ class Tracker:
             return False
         release(track.pull, window.belief.x - before)
         return True
-
-    def _evidence(self, track: Track, step: Step) -> Evidence:
-        track.unpruned, gain = self._unpruned.advance(track.unpruned, step)
-        look = Look.of(gain, step.y, self.model.C @ track.unpruned.x, step.used)
-        change = np.minimum((step.y - track.traces.last) ** 2 / (2 * gain.weights.noise), CLIP**2)
-        change[np.isnan(change) | ~step.used] = 1
-        return Evidence(step.y, step.used, look.residual, gain.weights.parity(look.offset), change)

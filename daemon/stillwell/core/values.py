@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,8 +43,7 @@ class AlarmKind(StrEnum):
     BLIND = "blind"
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
+class Sample(NamedTuple):
     """One period's readings, in the order of `Model.tags`. A value is NaN unless its status is OK."""
 
     time: float  # seconds since 1970, UTC
@@ -52,9 +52,7 @@ class Sample:
     variance: Floats  # added to the model's noise: resolution, deadband
 
     @classmethod
-    def of(
-        cls, time: float, values: Floats, variance: Floats | None = None, status: Codes | None = None
-    ) -> "Sample":
+    def of(cls, time: float, values: Floats, variance: Floats | None = None, status: Codes | None = None) -> "Sample":
         """A sample from raw values: NaN is missing, and an impossibly large value is a fault."""
         status = np.zeros(len(values), np.int8) if status is None else status
         usable = (np.abs(values) < LARGEST_READING) & (status == 0)
@@ -72,8 +70,12 @@ class Alarm:
     tags: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+def suspects_in(alarms: tuple[Alarm, ...]) -> tuple[str, ...]:
+    """The tags named as inconsistent."""
+    return next((alarm.tags for alarm in alarms if alarm.kind is AlarmKind.SENSOR_INCONSISTENT), ())
+
+
+class Verdict(NamedTuple):
     """The detector's answer for one sample. An unknown number is NaN."""
 
     sample: Sample
@@ -97,8 +99,7 @@ class Verdict:
 
     @property
     def suspects(self) -> tuple[str, ...]:
-        """The tags named as inconsistent by an active alarm."""
-        return next((a.tags for a in self.alarms if a.kind is AlarmKind.SENSOR_INCONSISTENT), ())
+        return suspects_in(self.alarms)
 
     @property
     def attack_alarm(self) -> bool:

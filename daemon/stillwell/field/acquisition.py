@@ -18,9 +18,12 @@ LONGEST_SLEEP_S = 1.0
 class Acquisition:
     """Building it reads the credentials, and connects nothing."""
 
-    def __init__(self, site: Site, model: Model) -> None:
-        self.timeline = timeline = Timeline(model.period_s / site.speed)
-        self._assembler = Assembler(site, model, timeline)
+    def __init__(self, site: Site, model: Model, before: "Acquisition | None" = None) -> None:
+        """It takes over from `before` with the next sample, if that has the same period."""
+        timeline, first = Timeline(model.period_s / site.speed), None
+        if before and before.timeline.period_s == timeline.period_s:
+            timeline, first = before.timeline, before._assembler.next
+        self.timeline, self._assembler = timeline, Assembler(site, model, timeline, first)
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
         self._poller = Poller(site, model, timeline, self._assembler, self._news.set)
         self._reader = MessageReader(site.mqtt_tags, timeline, self._assembler)
@@ -62,9 +65,7 @@ class Acquisition:
 
     def overdue_s(self) -> float:
         """By how long the next sample has missed its deadline: 0 unless the loop is stuck or too slow."""
-        return (
-            max(self.timeline.now() - self._assembler.next - self._assembler.wait, 0) * self.timeline.period_s
-        )
+        return max(self.timeline.now() - self._assembler.next - self._assembler.wait, 0) * self.timeline.period_s
 
     def dropped(self) -> Counter[str]:
         counts = self._assembler.dropped.copy()

@@ -33,12 +33,12 @@ class Assembler:
     except that a tag sent on change holds its value. Nothing here reads a clock: callers give positions.
     """
 
-    def __init__(self, site: Site, model: Model, timeline: Timeline) -> None:
+    def __init__(self, site: Site, model: Model, timeline: Timeline, first: int | None = None) -> None:
         period, tags = timeline.period_s, [site.tags[name] for name in model.tags]
         self._timeline = timeline
         self._index = {name: i for i, name in enumerate(model.tags)}
         self.wait = (site.wait_s or min(max(period / 2, 0.25), 30)) / period
-        self.next = math.ceil(timeline.now())
+        self.next = math.ceil(timeline.now()) if first is None else first
         self.dropped: Counter[str] = Counter()  # readings and messages, by cause
 
         sent = [tag if isinstance(tag, MqttTag) else None for tag in tags]
@@ -55,6 +55,8 @@ class Assembler:
         self._held = self._empty()
         self._reported = np.full(len(tags), -math.inf)  # the last sample for which no more will come
         self._heard = np.full(len(tags), float(self.next))
+        resting = np.isin(model.tags, site.out_of_service)  # always missing, and never lost
+        self._reported[resting] = self._heard[resting] = math.inf
 
     def _empty(self) -> _Slot:
         return _Slot(np.full(len(self._index), np.nan), np.full(len(self._index), Status.MISSING, np.int8))
@@ -94,9 +96,7 @@ class Assembler:
             silent = slot.status == Status.MISSING
             hold = silent & self._on_change
             slot.values[hold], slot.status[hold] = self._held.values[hold], self._held.status[hold]
-            slot.status[(slot.status == Status.MISSING) & (self.next - self._heard > self._silence)] = (
-                Status.LOST
-            )
+            slot.status[(slot.status == Status.MISSING) & (self.next - self._heard > self._silence)] = Status.LOST
             self._held = slot
             self.next += 1
             yield Sample.of(self._timeline.time_of(self.next - 1), slot.values, self._variance, slot.status)

@@ -1,6 +1,7 @@
 """One connection to a Modbus gateway, with one request in flight. It has no way to write."""
 
 import asyncio
+from contextlib import suppress
 
 from pymodbus import FramerType, ModbusException
 from pymodbus.client import AsyncModbusSerialClient, AsyncModbusTcpClient
@@ -52,12 +53,7 @@ class Link:
             else:
                 framer = FramerType.RTU if device.framing == "rtu" else FramerType.SOCKET
                 self._client = AsyncModbusTcpClient(
-                    str(device.host),
-                    port=device.port,
-                    framer=framer,
-                    retries=0,
-                    reconnect_delay=0,
-                    timeout=3600,
+                    str(device.host), port=device.port, framer=framer, retries=0, reconnect_delay=0, timeout=3600
                 )
             async with asyncio.timeout(max(timeout_of(device, self._period_s), 1)):
                 if not await self._client.connect():
@@ -69,10 +65,8 @@ class Link:
         if device.unit in self._unanswered:
             # RTU frames carry no id, so a late reply passes for the next request's, and from then on each
             # reply is one behind. Discard one exchange, and leave time for any extra reply to go unclaimed.
-            try:
+            with suppress(BadReply):
                 await self._exchange(device, request)
-            except BadReply:
-                pass
             await asyncio.sleep(timeout_of(device, self._period_s))
             self._unanswered.discard(device.unit)
         return await self._exchange(device, request)

@@ -78,9 +78,7 @@ class Unit:
         for name, tag in self.tags.items():
             got = words[name]
             if isinstance(got, BadReply):
-                readings.append(
-                    (name, math.nan, Status.FAULT if isinstance(got, Refused) else Status.MISSING)
-                )
+                readings.append((name, math.nan, Status.FAULT if isinstance(got, Refused) else Status.MISSING))
             else:
                 readings.append((name, *tag.read(got)))
         return readings
@@ -138,11 +136,7 @@ class Poller:
         planned = len(unit.requests)
         try:
             words = await unit.scan(link)
-            if (
-                unit.device.counts_samples
-                and len(unit.requests) > 1
-                and not await self._whole(link, unit, words)
-            ):
+            if unit.device.counts_samples and len(unit.requests) > 1 and not await self._whole(link, unit, words):
                 return number - 1, unit.nothing(Status.MISSING)
         except Silent as error:
             self._complain(unit.name, str(error))
@@ -153,9 +147,7 @@ class Poller:
         unit.back_off_s = 0
         if len(unit.requests) > planned:
             unit.replan_at = now + REPLAN_S / period
-        faults = [
-            f"{name or 'the counter'}: {got}" for name, got in words.items() if isinstance(got, BadReply)
-        ]
+        faults = [f"{name or 'the counter'}: {got}" for name, got in words.items() if isinstance(got, BadReply)]
         self._assembler.dropped["bad_reply"] += bool(faults)
         self._complain(unit.name, "; ".join(faults))
         return self._place(unit, words, number)
@@ -165,10 +157,7 @@ class Poller:
         """Whether several requests all saw one scan: the counter, which was read first, has not moved."""
         assert unit.device.counter
         try:
-            return (
-                await link.read(unit.device, Request.covering(unit.device.counter.span(COUNTER)))
-                == words[COUNTER]
-            )
+            return await link.read(unit.device, Request.covering(unit.device.counter.span(COUNTER))) == words[COUNTER]
         except BadReply:
             return False
 

@@ -34,9 +34,7 @@ class Received:
 class Subscription:
     """Paho's thread only fills the bounded inbox; the daemon's loop empties it."""
 
-    def __init__(
-        self, broker: Broker, topics: list[str], timeline: Timeline, wake: Callable[[], None]
-    ) -> None:
+    def __init__(self, broker: Broker, topics: list[str], timeline: Timeline, wake: Callable[[], None]) -> None:
         self._topics, self._timeline, self._wake = topics, timeline, wake
         self._inbox: deque[Received] = deque()
         self._bytes_in = self._bytes_out = 0  # each is written by one thread
@@ -72,9 +70,7 @@ class Subscription:
         else:
             client.subscribe([(topic, 0) for topic in self._topics])
 
-    def _subscribed(
-        self, _client: Client, _data: Any, _id: int, grants: list[ReasonCode], _more: Any
-    ) -> None:
+    def _subscribed(self, _client: Client, _data: Any, _id: int, grants: list[ReasonCode], _more: Any) -> None:
         self.fault = None
         log.info("broker %s: subscribed", self._address)
         if refused := [topic for topic, grant in zip(self._topics, grants, strict=False) if grant.is_failure]:

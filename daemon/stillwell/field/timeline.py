@@ -14,10 +14,7 @@ class Timeline:
     """
 
     def __init__(
-        self,
-        period_s: float,
-        monotonic: Callable[[], float] = time.monotonic,
-        wall: Callable[[], float] = time.time,
+        self, period_s: float, monotonic: Callable[[], float] = time.monotonic, wall: Callable[[], float] = time.time
     ) -> None:
         self.period_s, self._monotonic, self._wall = period_s, monotonic, wall
         self._origin = wall() - monotonic()

@@ -45,6 +45,7 @@ class Bundle:
     model: Model
     tuning: Tuning
     localizer: bytes
+    sha256: str  # of the manifest, which holds the hashes of the rest
 
     def generator(self) -> bytes:
         """Only the emulator and experiments need it, so it may be absent."""
@@ -54,9 +55,7 @@ class Bundle:
 def _verified(folder: Path, manifest: Manifest, name: str) -> bytes:
     content = read_bytes(folder / name)
     if hashlib.sha256(content).hexdigest() != manifest.sha256.get(name):
-        raise BadInput(
-            f"{folder / name}: does not match its hash in {MANIFEST}; copy or train the bundle again"
-        )
+        raise BadInput(f"{folder / name}: does not match its hash in {MANIFEST}; copy or train the bundle again")
     return content
 
 
@@ -71,16 +70,12 @@ def read_bundle(folder: Path) -> Bundle:
         raise BadInput(f"{folder / TUNING}: was measured for another model than {MODEL}")
     fields = {name: np.array(v) if isinstance(v, list) else v for name, v in file}
     tuning = Tuning(rule=manifest.pruning, **fields)  # type: ignore[arg-type]
-    return Bundle(folder, manifest, model, tuning, _verified(folder, manifest, LOCALIZER))
+    digest = hashlib.sha256(read_bytes(folder / MANIFEST)).hexdigest()
+    return Bundle(folder, manifest, model, tuning, _verified(folder, manifest, LOCALIZER), digest)
 
 
 def write_bundle(
-    folder: Path,
-    model: Model,
-    tuning: Tuning,
-    networks: dict[str, bytes],
-    seed: int,
-    measured: dict[str, JsonValue],
+    folder: Path, model: Model, tuning: Tuning, networks: dict[str, bytes], seed: int, measured: dict[str, JsonValue]
 ) -> None:
     fields = {name: np.asarray(getattr(tuning, name)).tolist() for name in TuningFile.model_fields}
     files = {MODEL: model_json(model).encode(), TUNING: TuningFile(**fields).model_dump_json().encode()}

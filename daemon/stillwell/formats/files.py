@@ -50,9 +50,7 @@ def explain(error: ValidationError) -> str:
     cause = {"extra_forbidden": "unknown key", "missing": "this key is required"}.get(
         first["type"], first["msg"].removeprefix("Value error, ")
     )
-    if first["type"] not in ("extra_forbidden", "json_invalid") and isinstance(
-        first["input"], str | float | int
-    ):
+    if first["type"] not in ("extra_forbidden", "json_invalid") and isinstance(first["input"], str | float | int):
         cause += f" (found {str(first['input'])[:60]!r})"
     return f"{place}: {cause}" if place else cause
 

@@ -23,9 +23,7 @@ ADVICE = {
 
 
 def iso(time: float) -> str:
-    return (
-        datetime.fromtimestamp(round(time, 3), UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    )
+    return datetime.fromtimestamp(round(time, 3), UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def known(value: float) -> float | None:
@@ -60,16 +58,17 @@ def estimate_message(model: Model, verdict: Verdict) -> Message:
     }
 
 
-def alarm_events(model: Model, before: tuple[Alarm, ...], verdict: Verdict) -> list[Message]:
-    """What changed since the alarms `before`: each alarm is raised once, may be updated, and is cleared."""
-    old, new = ({alarm.kind: alarm for alarm in alarms} for alarms in (before, verdict.alarms))
-    changes = [("cleared", alarm) for kind, alarm in old.items() if kind not in new]
-    changes += [
-        ("updated" if kind in old else "raised", alarm)
-        for kind, alarm in new.items()
-        if old.get(kind) != alarm
-    ]
-    return [{"event": event} | alarm_message(model, alarm, verdict) for event, alarm in changes]
+def changes(before: tuple[Alarm, ...], now: tuple[Alarm, ...]) -> list[tuple[str, Alarm]]:
+    """Each alarm is raised once, is updated when its tags change, and is cleared."""
+    old, new = ({alarm.kind: alarm for alarm in alarms} for alarms in (before, now))
+    cleared = [("cleared", alarm) for kind, alarm in old.items() if kind not in new]
+    changed = (alarm for kind, alarm in new.items() if kind not in old or old[kind].tags != alarm.tags)
+    return cleared + [("updated" if alarm.kind in old else "raised", alarm) for alarm in changed]
+
+
+def alarm_of(event: Message) -> Alarm:
+    onset = datetime.fromisoformat(event["onset"]).timestamp()
+    return Alarm(AlarmKind(event["alarm"]), onset, tuple(tag["name"] for tag in event["tags"]))
 
 
 def alarm_message(model: Model, alarm: Alarm, verdict: Verdict) -> Message:
@@ -80,7 +79,11 @@ def alarm_message(model: Model, alarm: Alarm, verdict: Verdict) -> Message:
         "time": iso(verdict.sample.time),
         "onset": iso(alarm.onset),
         "tags": [
-            {"name": tag, "measured": known(measured[tag]), "expected": known(expected[tag])}
+            {
+                "name": tag,
+                "measured": known(measured.get(tag, math.nan)),
+                "expected": known(expected.get(tag, math.nan)),
+            }
             for tag in alarm.tags
         ],
         "check": ADVICE[alarm.kind],

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from stillwell.core.model import Floats, Model, observed_rank
+from stillwell.core.model import Floats, Model, Regimes, observed_rank
 from stillwell.formats.files import Strict, blaming, read_json
 
 MOST_SENSORS = 2000  # and as many states and inputs
@@ -21,6 +21,12 @@ def check_name(name: str) -> str:
 
 Names = Annotated[list[Annotated[str, AfterValidator(check_name)]], Field(max_length=MOST_SENSORS)]
 Matrix = list[list[float]]
+
+
+class RegimeFile(Strict):
+    input: str
+    value: float | None = None
+    Q: Matrix
 
 
 class ModelFile(Strict):
@@ -39,6 +45,7 @@ class ModelFile(Strict):
     critical: Matrix | None = None
     gain: Matrix | None = None
     setpoint: list[float] | None = None
+    regimes: list[RegimeFile] = []
     units: dict[str, str] = {}
     ranges: dict[str, tuple[float | None, float | None]] = {}
     statuses: dict[str, tuple[float, float]] = {}
@@ -53,6 +60,12 @@ def read_model(path: Path) -> Model:
 def model_json(model: Model) -> str:
     fields = {name: getattr(model, name) for name in ModelFile.model_fields if name != "format"}
     plain = {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in fields.items()}
+    plain["regimes"] = []
+    if regimes := model.regimes:
+        for which, value, Q in zip(regimes.inputs, regimes.values, regimes.Q, strict=True):
+            plain["regimes"].append(
+                RegimeFile(input=model.inputs[which], value=None if np.isnan(value) else value, Q=Q.tolist())
+            )
     return ModelFile(format=1, **plain).model_dump_json(exclude_defaults=True)
 
 
@@ -77,6 +90,19 @@ def _covariance(name: str, matrix: Floats, least: float) -> Floats:
     if np.linalg.eigvalsh(correlation).min() < least:
         raise ValueError(f"{name}: must be positive {'definite' if least > 0 else 'semidefinite'}")
     return (matrix + matrix.T) / 2
+
+
+def _regimes(file: ModelFile) -> Regimes | None:
+    if not file.regimes:
+        return None
+    if unknown := [regime.input for regime in file.regimes if regime.input not in file.inputs]:
+        raise ValueError(f"regimes: there is no input {unknown[0]!r}")
+    name, shape = "regimes.Q", (len(file.states),) * 2
+    return Regimes(
+        np.array([file.inputs.index(regime.input) for regime in file.regimes]),
+        np.array([regime.value for regime in file.regimes], float),
+        np.array([_covariance(name, _array(name, r.Q, shape, "states x states"), -1e-9) for r in file.regimes]),
+    )
 
 
 def _checked(file: ModelFile) -> Model:
@@ -112,6 +138,7 @@ def _checked(file: ModelFile) -> Model:
         critical=critical,
         setpoint=_array("setpoint", file.setpoint, (n,), "states"),
         gain=None if file.gain is None else _array("gain", file.gain, (p, n), "inputs x states"),
+        regimes=_regimes(file),
         units=file.units,
         ranges=file.ranges,
         statuses=file.statuses,

@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterable
 from stillwell.formats.payloads import STATES
 
 # "1,234" could be either, but "0,234", "1,23" and "1.234,5" cannot.
-SURE_DECIMAL = r"^[+-]?(?:(?:0|\d{4,})?M\d+|\d+M(?:\d{1,2}|\d{4,})|\d{1,3}(?:G\d{3})+M\d+|\d+M\d+e[+-]?\d+)(?:e[+-]?\d+)?$"
+SURE_DECIMAL = (
+    r"^[+-]?(?:(?:0|\d{4,})?M\d+|\d+M(?:\d{1,2}|\d{4,})|\d{1,3}(?:G\d{3})+M\d+|\d+M\d+e[+-]?\d+)(?:e[+-]?\d+)?$"
+)
 UNSURE = r"^[+-]?\d{1,3},\d{3}$"
 GROUPED = r"^[+-]?\d{1,3}(?:G\d{3})+(?:M\d*)?$"
 MARKS = {"point": (r"\.", ","), "comma": (",", r"\.")}

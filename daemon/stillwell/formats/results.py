@@ -1,12 +1,12 @@
 """The CSV that `replay` writes, and text that must stay text in a spreadsheet."""
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from stillwell.core.model import Model
+from stillwell.core.model import Floats, Model
 from stillwell.core.values import Verdict
 from stillwell.formats.messages import iso
 
@@ -18,6 +18,14 @@ def as_text(cell: str) -> str:
 
 def number_cells(numbers: list[float]) -> list[str]:
     return (("%.9g," * len(numbers)) % tuple(numbers)).replace("nan", "").split(",")[:-1]
+
+
+def write_readings(path: Path, tags: Sequence[str], rows: Iterable[tuple[float, Floats]]) -> None:
+    """Times and values, in the plain form that `replay` and `train` read."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        out = csv.writer(file)
+        out.writerow(["time", *map(as_text, tags)])
+        out.writerows([iso(time), *number_cells(values.tolist())] for time, values in rows)
 
 
 def write_result(path: Path, model: Model, verdicts: Iterable[Verdict]) -> None:
@@ -37,3 +45,9 @@ def write_result(path: Path, model: Model, verdicts: Iterable[Verdict]) -> None:
                     "|".join(alarm.kind for alarm in verdict.alarms),
                 ]
             )
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """A table for a terminal."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from stillwell.core.model import Model
 from stillwell.core.pruning import Rule
 from stillwell.errors import BadInput, listing
+from stillwell.formats.bundle import Bundle, read_bundle
 from stillwell.formats.files import Schema, Strict, blaming, read_text
 from stillwell.formats.registers import MOST_REGISTERS, width
 from stillwell.formats.tag_list import read_field_tags
-from stillwell.formats.tags import ModbusTag, MqttTag, Register, Tag, Topic, Upper, parse_tag
+from stillwell.formats.tags import Lower, ModbusTag, MqttTag, Register, Tag, Topic, Upper, parse_tag
 
 LOOPBACK = "127.0.0.1"
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -35,6 +35,9 @@ def parse_address(given: Any) -> Any:
     if not port.isdecimal() or not 0 < int(port) < 65536:
         raise ValueError('must be "HOST:PORT" or a port, from 1 to 65535')
     return Address(host.strip("[]") or LOOPBACK, int(port))
+
+
+Listener = Annotated[Address, BeforeValidator(parse_address)]
 
 
 class Device(Strict):
@@ -100,13 +103,17 @@ class Broker(Strict):
 class Publish(Strict):
     mqtt: Topic | None = None
     estimate_every_s: float = Field(0, ge=0)
-    http: Annotated[Address, BeforeValidator(parse_address)] | None = None
+    http: Listener | None = None
+    modbus: Listener | None = None
 
 
 class Site(Strict):
     name: str = Field(min_length=1)
     bundle: Path
+    bundle_sha256: Annotated[str, Lower] | None = None
     state_dir: Path = Path("state")
+    journal_mb: float = Field(200, ge=1)
+    out_of_service: tuple[str, ...] = ()  # tags that are neither read nor alarmed on
     pruning: Rule | None = None
     wait_s: float | None = Field(None, gt=0)  # for late readings
     speed: float = Field(1, gt=0)  # for rehearsals: the emulator runs this much faster than the plant
@@ -125,21 +132,25 @@ class Site(Strict):
                 raise ValueError(f"tags.{name}: wider than max_registers of {tag.device}")
         if not self.mqtt and (self.mqtt_tags or self.publish.mqtt):
             raise ValueError("mqtt: this section is required, since a tag or publish.mqtt uses the broker")
+        if unknown := [name for name in self.out_of_service if name not in self.tags]:
+            raise ValueError(f"out_of_service: there is no tag {listing(unknown)}")
         lines: dict[str, tuple[object, ...]] = {}
         for name, device in self.modbus.items():
             if lines.setdefault(device.gateway, device.line) != device.line:
-                raise ValueError(
-                    f"modbus.{name}: its line settings differ from another's on {device.gateway}"
-                )
+                raise ValueError(f"modbus.{name}: its line settings differ from another's on {device.gateway}")
         return self
 
     @property
+    def in_service(self) -> dict[str, Tag]:
+        return {name: tag for name, tag in self.tags.items() if name not in self.out_of_service}
+
+    @property
     def modbus_tags(self) -> dict[str, ModbusTag]:
-        return {name: tag for name, tag in self.tags.items() if isinstance(tag, ModbusTag)}
+        return {name: tag for name, tag in self.in_service.items() if isinstance(tag, ModbusTag)}
 
     @property
     def mqtt_tags(self) -> dict[str, MqttTag]:
-        return {name: tag for name, tag in self.tags.items() if isinstance(tag, MqttTag)}
+        return {name: tag for name, tag in self.in_service.items() if isinstance(tag, MqttTag)}
 
 
 def beside(part: Schema, folder: Path) -> Schema:
@@ -150,9 +161,7 @@ def beside(part: Schema, folder: Path) -> Schema:
 def read_site(path: Path) -> Site:
     with blaming(path):
         settings = tomllib.loads(read_text(path))
-        if isinstance(name := settings.get("tag_list"), str) and isinstance(
-            settings.setdefault("tags", {}), dict
-        ):
+        if isinstance(name := settings.get("tag_list"), str) and isinstance(settings.setdefault("tags", {}), dict):
             listed = read_field_tags(path.parent / name)
             if twice := [tag for tag in listed if tag in settings["tags"]]:
                 raise ValueError(f"tags.{twice[0]}: is in {name} too")
@@ -161,11 +170,16 @@ def read_site(path: Path) -> Site:
     return site.model_copy(update={"mqtt": site.mqtt and beside(site.mqtt, path.parent)})
 
 
-def check_tags(path: Path, site: Site, model: Model) -> None:
-    """Every sensor and input of the model must be a tag, and nothing else may be."""
+def bundle_of(path: Path, site: Site) -> Bundle:
+    """Every sensor and input of its model must be a tag, and nothing else may be."""
+    bundle = read_bundle(site.bundle)
+    model = bundle.model
+    if site.bundle_sha256 not in (None, bundle.sha256):
+        raise BadInput(f"{path}: bundle_sha256: the bundle's hash is {bundle.sha256}")
     for names, cause in (
         ([name for name in site.tags if name not in model.tags], "the bundle's model has no"),
         ([name for name in model.tags if name not in site.tags], "the bundle's model also needs"),
     ):
         if names:
             raise BadInput(f"{path}: tags: {cause} {listing(names)}")
+    return bundle

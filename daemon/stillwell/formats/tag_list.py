@@ -91,9 +91,7 @@ def _read(path: Path, wanted: Collection[str]) -> list[tuple[str, str, dict[str,
     with blaming(path):
         header, rows = _table(read_text(path, LARGEST_LIST))
         keys = _keys(header)
-    marks = proven_marks(
-        cell for _, row in rows for key, cell in zip(keys, row, strict=False) if key in NUMBERS
-    )
+    marks = proven_marks(cell for _, row in rows for key, cell in zip(keys, row, strict=False) if key in NUMBERS)
     found: dict[str, tuple[str, str, dict[str, Any]]] = {}
     for line, row in rows:
         cells = {key: cell for key, cell in zip(keys, row, strict=False) if key and cell}
@@ -104,11 +102,7 @@ def _read(path: Path, wanted: Collection[str]) -> list[tuple[str, str, dict[str,
                 raise ValueError("more cells than the header has names")
             if not (tag := cells.get("tag")):
                 raise ValueError("the row has no tag")
-            entry = (
-                place,
-                tag,
-                {key: _value(key, cell, marks) for key, cell in cells.items() if key in wanted},
-            )
+            entry = (place, tag, {key: _value(key, cell, marks) for key, cell in cells.items() if key in wanted})
             if found.setdefault(tag, entry)[2] != entry[2]:
                 raise ValueError(f"{tag} is listed twice")
     return list(found.values())

@@ -86,9 +86,7 @@ class Scaled(Strict):
     def judge(self, raw: float) -> tuple[float, Status]:
         value = raw * self.scale + self.offset
         low, high = -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
-        return (
-            (value, Status.OK) if math.isfinite(value) and low <= value <= high else (math.nan, Status.FAULT)
-        )
+        return (value, Status.OK) if math.isfinite(value) and low <= value <= high else (math.nan, Status.FAULT)
 
 
 class ModbusTag(Register, Scaled):

@@ -1,28 +1,57 @@
 """What the outputs may show: the latest verdict, and whether it is still current."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections import Counter, deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from stillwell.core.model import Model
-from stillwell.core.values import Verdict
+from stillwell.core.values import Alarm, Verdict, suspects_in
+from stillwell.formats.bundle import Bundle
+from stillwell.formats.register_map import RegisterMap
+from stillwell.formats.site import Site
+from stillwell.outputs.journal import Journal
 
 STUCK_S = 2.0  # past a sample's deadline, after which the last verdict is no longer live
+TREND_POINTS, TREND_STEP_S = 240, 0.1
+
+
+class Source(Protocol):
+    """Where the samples come from."""
+
+    def overdue_s(self) -> float: ...
+
+    def dropped(self) -> Counter[str]: ...
+
+    def skews(self) -> Mapping[str, float]: ...
 
 
 @dataclass
 class Board:
-    site: str
-    model: Model
-    overdue_s: Callable[[], float]
-    dropped: Callable[[], Mapping[str, int]]
-    skews: Callable[[], Mapping[str, float]]
+    site: Site
+    bundle: Bundle
+    source: Source
+    journal: Journal
+    addresses: RegisterMap
+    alarms: tuple[Alarm, ...] = ()  # known before the first sample, and after the last
+    reload_failed: bool = False
     samples: int = 0
     incomplete: int = 0
     step_seconds: float = 0
-    latest: Verdict | None = field(default=None, repr=False)
+    dropped: Counter[str] = field(default_factory=Counter)  # besides what the source has
+    latest: Verdict | None = None
+    trend: deque[Verdict] = field(default_factory=lambda: deque(maxlen=TREND_POINTS))
+    _beats: int = 0
+
+    @property
+    def model(self) -> Model:
+        return self.bundle.model
 
     def post(self, verdict: Verdict, seconds: float) -> None:
-        self.latest = verdict
+        self.latest, self.alarms = verdict, verdict.alarms
+        if self.samples % self.model.samples(TREND_STEP_S, 1, 1000) == 0:
+            self.trend.append(verdict)
         self.samples += 1
         self.incomplete += bool(verdict.sample.status.any())
         self.step_seconds += seconds
@@ -30,8 +59,18 @@ class Board:
     @property
     def healthy(self) -> bool:
         """Health means that samples are being completed."""
-        return self.overdue_s() < STUCK_S
+        return self.source.overdue_s() < STUCK_S
 
     @property
     def live(self) -> Verdict | None:
         return self.latest if self.healthy else None
+
+    @property
+    def suspects(self) -> tuple[str, ...]:
+        return suspects_in(self.alarms)
+
+    def heartbeat(self) -> int:
+        """It follows the clock, since samples may be an hour apart."""
+        if self.healthy:
+            self._beats = int(10 * time.monotonic())
+        return self._beats

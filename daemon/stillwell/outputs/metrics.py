@@ -10,6 +10,9 @@ from prometheus_client.registry import Collector
 from stillwell.core.values import AlarmKind, Verdict
 from stillwell.outputs.board import Board
 
+# Each is there from the start, or a rate would miss the first one.
+CAUSES = ("bad_reply", "estimate", "late", "malformed", "no_answer", "out_of_time", "overflow", "oversized", "retained")
+
 
 def gauge(name: str, text: str, value: float) -> Metric:
     return GaugeMetricFamily(f"stillwell_{name}", text, value)
@@ -33,31 +36,35 @@ class BoardCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         board = self._board
-        yield gauges("site_info", "The site that this daemon watches.", "name", [board.site], [1])
+        yield gauges("site_info", "The site that this daemon watches.", "name", [board.site.name], [1])
+        yield gauges("bundle_info", "The bundle in use.", "sha256", [board.bundle.sha256], [1])
+        yield gauge("reload_failed", "1 if the last reload was refused.", board.reload_failed)
+        yield gauge("journal_fault", "1 while the journal cannot be written.", bool(board.journal.fault))
         yield gauge("healthy", "1 while samples are being completed on time.", board.healthy)
         yield gauge("period_seconds", "The time between samples.", board.model.period_s)
         yield counter("samples", "Samples judged.", board.samples)
         yield counter("incomplete_samples", "Samples that lacked a reading.", board.incomplete)
         yield counter("step_seconds", "Time spent in the detector.", board.step_seconds)
+        lost = dict.fromkeys(CAUSES, 0) | (board.dropped + board.source.dropped()) | {"event": board.journal.lost}
         dropped = CounterMetricFamily("stillwell_dropped", "Data left out, by cause.", labels=["cause"])
-        for cause, count in sorted(board.dropped().items()):
+        for cause, count in sorted(lost.items()):
             dropped.add_metric([cause], count)
         yield dropped
-        skews = board.skews()
+        skews = board.source.skews()
         yield gauges("clock_skew_seconds", "A source's clock less ours.", "topic", skews, skews.values())
+        active, suspects = {alarm.kind for alarm in board.alarms}, set(board.suspects)
+        yield gauges("alarm_active", "1 while active.", "alarm", AlarmKind, [k in active for k in AlarmKind])
+        names = [*board.model.sensors, *board.model.statuses]
+        yield gauges("sensor_suspect", "1 while an alarm names it.", "sensor", names, [n in suspects for n in names])
         if verdict := board.live:
             yield from self._verdict(verdict)
 
     def _verdict(self, verdict: Verdict) -> Iterator[Metric]:
         model = self._board.model
-        active = {alarm.kind for alarm in verdict.alarms}
         yield gauge("last_sample_timestamp_seconds", "The time of the last sample.", verdict.sample.time)
         yield gauge("quality", "0 good, 1 degraded, 2 unavailable.", verdict.quality)
         yield gauge("kept_clean_ratio", "The chance that every kept sensor is honest.", verdict.kept_clean)
-        yield gauge(
-            "model_fit_ratio", "Mean squared residual over about a day; near 1 is a fit.", verdict.fit
-        )
-        yield gauges("alarm_active", "1 while active.", "alarm", AlarmKind, [k in active for k in AlarmKind])
+        yield gauge("model_fit_ratio", "Mean squared residual over about a day; near 1 is a fit.", verdict.fit)
         for name, text, values in (
             ("estimate", "The protected estimate.", verdict.estimate),
             ("estimate_sd", "Its standard deviation.", verdict.sd),
@@ -65,13 +72,7 @@ class BoardCollector(Collector):
             ("unprotected_estimate", "The estimate that trusts every sensor.", verdict.unprotected),
         ):
             yield gauges(name, text, "state", model.states, values.tolist())
-        suspects = set(verdict.suspects)
         for name, text, each in (
-            (
-                "sensor_suspect",
-                "1 while an alarm names it.",
-                [sensor in suspects for sensor in model.sensors],
-            ),
             ("sensor_kept", "1 if the estimate uses it.", verdict.kept.tolist()),
             ("sensor_safe_ratio", "The chance that it is honest.", verdict.safe.tolist()),
             ("sensor_reading", "What it reads.", verdict.sample.values[: len(model.sensors)].tolist()),

@@ -19,9 +19,7 @@ class Incident:
     end: float | None = None
     kinds: dict[AlarmKind, None] = field(default_factory=dict)
     tags: Counter[str] = field(default_factory=Counter)  # samples for which each was named
-    trace: list[Floats] = field(
-        default_factory=list
-    )  # rows of the time, what was measured, what was expected
+    trace: list[Floats] = field(default_factory=list)  # rows of the time, what was measured, what was expected
     stride: int = 1
     seen: int = 0
 
@@ -29,9 +27,7 @@ class Incident:
         """A long incident keeps every second row, then every fourth, and so on."""
         if self.seen % self.stride == 0:
             sample = verdict.sample
-            self.trace.append(
-                np.concatenate([[sample.time], sample.values, verdict.expected, verdict.inputs])
-            )
+            self.trace.append(np.concatenate([[sample.time], sample.values, verdict.expected, verdict.inputs]))
         self.seen += 1
         if len(self.trace) > MOST_POINTS:
             self.trace, self.stride = self.trace[::2], 2 * self.stride

@@ -32,9 +32,7 @@ def _section(number: int, incident: Incident, model: Model, unit: Floats) -> Sec
     shown = [model.tags.index(tag) for tag, _ in incident.tags.most_common(MOST_TAGS)]
     if not shown:
         text.append("No tag is named. These are the ones furthest from their expected values.")
-        shown = np.argsort(-np.nansum(((measured - expected)[:, : len(unit)] / unit) ** 2, axis=0))[
-            :2
-        ].tolist()
+        shown = np.argsort(-np.nansum(((measured - expected)[:, : len(unit)] / unit) ** 2, axis=0))[:2].tolist()
     section = Section(f"Incident {number}: from {_when(incident.onset)}", text)
     dates = (1000 * np.append(times, [incident.start, incident.end or times[-1]])).astype("datetime64[ms]")
     with section.plot(len(shown), height=0.6 + 1.3 * len(shown), sharex=True) as axes:
@@ -51,14 +49,9 @@ def _section(number: int, incident: Incident, model: Model, unit: Floats) -> Sec
 def write_replay_report(path: Path, name: str, incidents: Incidents, notes: Sequence[str]) -> None:
     model, found, total = incidents.model, incidents.found, incidents.qualities.total()
     shares = ", ".join(f"{word} {count / total:.1%}" for word, count in incidents.qualities.most_common())
-    text = [
-        f"{total:,} samples, {incidents.summary}. The estimate's quality: {shares}. Times are UTC.",
-        *notes,
-    ]
+    text = [f"{total:,} samples, {incidents.summary}. The estimate's quality: {shares}. Times are UTC.", *notes]
     if len(found) > MOST_DRAWN:
-        text.append(
-            f"The first {MOST_DRAWN} are drawn, and up to {MOST_LISTED} listed. The CSV result has them all."
-        )
+        text.append(f"The first {MOST_DRAWN} are drawn, and up to {MOST_LISTED} listed. The CSV result has them all.")
     rows = [_row(*each) for each in enumerate(found[:MOST_LISTED], 1)]
     unit = Kalman(model).nominal.unit
     drawn = [_section(number, incident, model, unit) for number, incident in enumerate(found[:MOST_DRAWN], 1)]

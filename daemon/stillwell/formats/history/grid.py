@@ -55,16 +55,10 @@ def read_history(
         usual = Counter(regular.values()).most_common(1)[0][0] if regular else None
         period = period_s * SECOND if period_s else usual
         if period is None:
-            raise ValueError(
-                "no tag is logged at a regular interval; add --period with the seconds between samples"
-            )
+            raise ValueError("no tag is logged at a regular interval; add --period with the seconds between samples")
         if tags and usual and usual > 1.5 * period:
-            raise ValueError(
-                f"has a sample every {usual / SECOND:g} s, but the model needs one every {period_s:g} s"
-            )
-        grid = _grid(
-            series, [series[tag] for tag, i in regular.items() if abs(i / period - 1) < JITTER], period
-        )
+            raise ValueError(f"has a sample every {usual / SECOND:g} s, but the model needs one every {period_s:g} s")
+        grid = _grid(series, [series[tag] for tag, i in regular.items() if abs(i / period - 1) < JITTER], period)
     values = np.empty((len(grid), len(series)))
     for k, (tag, one) in enumerate(series.items()):
         values[:, k] = _sample(one, grid, period, intervals[tag])
@@ -81,9 +75,7 @@ def _interval(series: Series, step: float) -> float | None:
     near = np.abs(gaps / usual - 1) < 2 * JITTER
     # Jitter averages out over the gaps; real periods are round numbers.
     usual = float(f"{gaps[near].mean():.6g}") if near.mean() > 0.5 and np.ptp(gaps[near]) else usual
-    usual = next(
-        (r for digits in (6, 5, 4, 3) if (r := round(usual, -digits)) and abs(r / usual - 1) < 0.01), usual
-    )
+    usual = next((r for digits in (6, 5, 4, 3) if (r := round(usual, -digits)) and abs(r / usual - 1) < 0.01), usual)
     multiples = gaps / usual
     if np.mean(np.abs(multiples - np.maximum(multiples.round(), 1)) < 2 * JITTER) < 0.9:
         return None
@@ -138,9 +130,7 @@ def _resolutions(series: list[Series]) -> Floats:
     """Each tag's rounding step. A tag that hardly moves takes its neighbours' step if its values fit it."""
     readings = [one.values[np.abs(one.values) < 1e15] for one in series]
     steps = [_step(values) for values in readings]
-    shared, count = (
-        Counter(float(f"{step:.4g}") for step in steps if step).most_common(1)[0] if any(steps) else (0, 0)
-    )
+    shared, count = Counter(float(f"{step:.4g}") for step in steps if step).most_common(1)[0] if any(steps) else (0, 0)
     for k, values in enumerate(readings):
         if not steps[k] and count > 1 and _on_lattice(values, shared):
             steps[k] = shared
@@ -157,9 +147,7 @@ def _step(values: Floats) -> float:
     if len(distinct) < 2:
         return 0
     step = float(np.diff(distinct).min())
-    if np.count_nonzero(np.abs(np.abs(np.diff(values)) / step - 1) < 0.02) >= 3 and _on_lattice(
-        distinct, step
-    ):
+    if np.count_nonzero(np.abs(np.abs(np.diff(values)) / step - 1) < 0.02) >= 3 and _on_lattice(distinct, step):
         return float(f"{step:.6g}")
     decimals = (10.0**-digits for digits in range(7))
     return next((s for s in decimals if _on_lattice(distinct, s)), 0) if len(distinct) >= 10 else 0

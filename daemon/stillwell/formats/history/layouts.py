@@ -15,15 +15,7 @@ TAG_WORDS = {
 }  # fmt: skip
 VALUE_WORDS = ("value", "varvalue", "valuey", "floatvalue", "val", "reading", "wert", "valeur", "valor")
 # Where a sheet has several, the earlier is the one whose meaning is surer.
-QUALITY_WORDS = (
-    "opcquality",
-    "qualitydetail",
-    "validity",
-    "quality",
-    "qualitycode",
-    "dataintegrity",
-    "status",
-)
+QUALITY_WORDS = ("opcquality", "qualitydetail", "validity", "quality", "qualitycode", "dataintegrity", "status")
 SUFFIX = re.compile(r"(?i)[\s_.:/(\[-]*(value ?y?|time ?(stamp)?|quality|validity)[)\]]?$")
 GLANCE = 200  # cells that show what a column holds
 
@@ -47,9 +39,7 @@ def _times(sheet: Sheet) -> dict[int, pl.Series]:
     """The time columns by position. A date in one column and a clock in the next are joined."""
     glances = [_glance(sheet, i) for i in range(len(sheet.header) + 1)]
     dates = [i for i, cells in enumerate(glances) if 2 * sum(map(is_date, cells)) >= max(len(cells), 1)]
-    clocks = [
-        i for i, c in enumerate(glances) if 2 * sum(bool(CLOCK.fullmatch(x)) for x in c) >= max(len(c), 1)
-    ]
+    clocks = [i for i, c in enumerate(glances) if 2 * sum(bool(CLOCK.fullmatch(x)) for x in c) >= max(len(c), 1)]
     times = {}
     for i in dates:
         times[i] = sheet.column(i)
@@ -105,11 +95,7 @@ def columns_of(sheet: Sheet) -> list[Column]:
     for i, name in enumerate(header):
         last = max(values, default=None)
         is_quality = fold(name).endswith(("quality", "validity"))
-        if (
-            is_quality
-            and last is not None
-            and (stems[i] == stems[last] or (not stems[i] and header.count(name) > 1))
-        ):
+        if is_quality and last is not None and (stems[i] == stems[last] or (not stems[i] and header.count(name) > 1)):
             qualities[last] = i
             values[last] = stems[last] if stems[i] else values[last]
         elif i not in times and paired:
@@ -123,9 +109,7 @@ def columns_of(sheet: Sheet) -> list[Column]:
     for i, tag in values.items():
         time = times[max(j for j in times if j < i or j == min(times))] if paired else times[min(times)]
         quality = qualities.get(i)
-        heading = (
-            "" if quality is None else next(w for w in QUALITY_WORDS if fold(header[quality]).endswith(w))
-        )
+        heading = "" if quality is None else next(w for w in QUALITY_WORDS if fold(header[quality]).endswith(w))
         sparse = not paired and 2 * sheet.column(i).count() <= time.count()
         columns.append(Column(tag, _rows(sheet, time, i, quality), heading, sparse))
     return columns

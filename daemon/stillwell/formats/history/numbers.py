@@ -11,9 +11,7 @@ OPC_GOOD = (192, 219)
 
 
 def _tidy(texts: pl.Series) -> pl.Series:
-    return (
-        texts.str.to_lowercase().str.replace_all("[\\s\u00a0\u202f'\u2019=\"]", "").str.replace("\u2212", "-")
-    )
+    return texts.str.to_lowercase().str.replace_all("[\\s\u00a0\u202f'\u2019=\"]", "").str.replace("\u2212", "-")
 
 
 def decimal_marks(texts: pl.Series) -> set[str]:
@@ -50,9 +48,7 @@ def good_codes(codes: pl.Series, header: str, options: Options) -> set[str]:
         return {code.lower() for code in options.good_quality}
     good = {code for code in counts if code.startswith(("good", "ok", "valid", "gut", "true", "normal"))}
     numeric = {
-        code: float(code.replace(",", "."))
-        for code in counts
-        if code.replace(",", ".").replace(".", "", 1).isdecimal()
+        code: float(code.replace(",", ".")) for code in counts if code.replace(",", ".").replace(".", "", 1).isdecimal()
     }
     commonest = max(counts, key=lambda code: counts[code], default="")
     if commonest not in numeric and (good or not counts):

@@ -47,9 +47,7 @@ def read_series(
     # One order of day and month serves all the files, so a single day's file borrows it from the others.
     stamps = [column.rows["time"] for _, columns in files for column in columns]
     distinct = [
-        stamp
-        for stamp, last in zip(stamps, [None, *stamps], strict=False)
-        if last is None or not stamp.equals(last)
+        stamp for stamp, last in zip(stamps, [None, *stamps], strict=False) if last is None or not stamp.equals(last)
     ]
     if not distinct:
         return {}
@@ -127,12 +125,7 @@ def _merge(tag: str, parts: list[Series], options: Options, notes: list[str]) ->
     conflicts = times[low < high]
     for micros in conflicts[:1000]:
         when = datetime.fromtimestamp(micros / SECOND, UTC)
-        if (
-            not options.timezone
-            and when.month in CLOCK_CHANGE_MONTHS
-            and when.weekday() == 6
-            and when.hour < 4
-        ):
+        if not options.timezone and when.month in CLOCK_CHANGE_MONTHS and when.weekday() == 6 and when.hour < 4:
             raise ValueError(
                 f"{tag} has two values for {spell(micros)}, as when clocks go back; add --timezone with the "
                 "zone of the export, such as Europe/Berlin"
@@ -143,7 +136,5 @@ def _merge(tag: str, parts: list[Series], options: Options, notes: list[str]) ->
             "or add --timezone if the clocks went back"
         )
     if len(conflicts):
-        notes.append(
-            f"{tag}: left out {len(conflicts)} times with two different values, first {spell(conflicts[0])}"
-        )
+        notes.append(f"{tag}: left out {len(conflicts)} times with two different values, first {spell(conflicts[0])}")
     return Series(times, np.where(low < high, np.nan, low))

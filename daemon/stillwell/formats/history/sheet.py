@@ -15,22 +15,9 @@ LARGEST_EXPORT = 4 * 2**30  # bytes
 HEAD_LINES, HEAD_CHARACTERS = 200, 4_000_000  # in which the header must lie
 LINE = "line"
 
-MONTH = re.compile(
-    r"(?i)(?<![a-z])(jan|feb|m[aä]r|apr|ma[yi]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?[- /]+\d"
-)
+MONTH = re.compile(r"(?i)(?<![a-z])(jan|feb|m[aä]r|apr|ma[yi]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?[- /]+\d")
 CLOCK = re.compile(r"(?i)\d{1,2}:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m|z|[+-]\d\d:?\d\d)?")
-TIME_WORDS = {
-    "time",
-    "timestamp",
-    "datetime",
-    "date",
-    "tstamp",
-    "ts",
-    "epoch",
-    "zeit",
-    "datum",
-    "zeitstempel",
-}
+TIME_WORDS = {"time", "timestamp", "datetime", "date", "tstamp", "ts", "epoch", "zeit", "datum", "zeitstempel"}
 
 
 def is_date(cell: str) -> bool:
@@ -83,9 +70,7 @@ def read_sheet(path: Path, known: Collection[str]) -> Sheet:
     folded = set(map(fold, known))
     found = {s: header for s in SEPARATORS if (header := _find_header(_split(lines, s), folded))}
     if not found:
-        raise ValueError(
-            f"no header row with a time column and readings under it in the first {HEAD_LINES} lines"
-        )
+        raise ValueError(f"no header row with a time column and readings under it in the first {HEAD_LINES} lines")
     separator = max(found, key=lambda s: found[s][1])
     row = found[separator][0]
     (header,) = _split([lines[row]], separator)

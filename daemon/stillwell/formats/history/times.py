@@ -34,9 +34,7 @@ def _date(order: DateOrder) -> pl.Expr:
     """A four-digit year or a month's name settles a row's order by itself."""
     a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
     name_first, name_second = a.str.contains(r"^\D"), b.str.contains(r"^\D")
-    year_first = (a.str.len_chars() == 4) & ~name_first | (
-        (order == "ymd") & (c.str.len_chars() < 3) & ~name_first
-    )
+    year_first = (a.str.len_chars() == 4) & ~name_first | ((order == "ymd") & (c.str.len_chars() < 3) & ~name_first)
     month_first = name_first | ((order == "mdy") & ~name_second & ~year_first)
     year = pl.when(year_first).then(a).otherwise(c)
     month = pl.when(month_first).then(a).otherwise(b).str.head(3).replace(MONTHS)
@@ -55,9 +53,7 @@ def _clock() -> pl.Expr:
     valid = (hour <= pl.when(half.is_null()).then(24).otherwise(12)) & (minute < 60) & (second <= 60)
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "p"))
     fraction = pl.col("fraction").str.head(6).str.pad_end(6, "0").cast(pl.Int64).fill_null(0)
-    east = (_whole("zh") * 60 + _whole("zm").fill_null(0)) * pl.when(pl.col("sign") == "-").then(
-        -1
-    ).otherwise(1)
+    east = (_whole("zh") * 60 + _whole("zm").fill_null(0)) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
     return pl.when(valid).then(((hour * 60 + minute - east.fill_null(0)) * 60 + second) * SECOND + fraction)
 
 
@@ -66,9 +62,7 @@ def _from_numbers(numbers: pl.Series) -> tuple[pl.Series, bool]:
     low, high = np.nanmin(numbers.to_numpy()), np.nanmax(numbers.to_numpy())
     if SPREADSHEET_DAYS[0] < low and high < SPREADSHEET_DAYS[1]:
         return ((numbers - SPREADSHEET_EPOCH) * 86_400).round(2) * SECOND, False
-    return numbers * next(
-        (scale for limit, scale in ((1e11, 1e6), (1e14, 1e3), (1e17, 1)) if high < limit), 1e-3
-    ), True
+    return numbers * next((scale for limit, scale in ((1e11, 1e6), (1e14, 1e3), (1e17, 1)) if high < limit), 1e-3), True
 
 
 def parse_times(texts: pl.Series, options: Options) -> pl.DataFrame:
@@ -93,8 +87,7 @@ def _choose(readings: pl.DataFrame, texts: pl.Series, parts: pl.DataFrame) -> pl
     fewest = min(reading.null_count() for reading in readings)
     valid = [reading for reading in readings if reading.null_count() == fewest]
     gaps = {
-        r.name: float(np.diff(np.sort(r.drop_nulls().to_numpy()), prepend=r.min() or 0).max(initial=0))
-        for r in valid
+        r.name: float(np.diff(np.sort(r.drop_nulls().to_numpy()), prepend=r.min() or 0).max(initial=0)) for r in valid
     }  # type: ignore[arg-type]
     least = min(gaps.values())
     even = [r for r in valid if gaps[r.name] < 4 * least + DAY or least > 7 * DAY]

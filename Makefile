@@ -1,0 +1,35 @@
+# Each target sets up what it needs in .venv, at the versions in constraints.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: demo test lint benchmark bundles
+
+demo: .venv/has-demo
+	$(BIN)/stillwell demo $(ARGS)
+
+test: .venv/has-dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/has-dev
+	$(BIN)/python tests/benchmarks/speed.py $(ARGS)
+
+bundles: .venv/has-dev
+	$(BIN)/stillwell train --plant tanks --out plant_sim/stillwell_sim/bundles/tanks
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-demo: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[demo]'
+	touch $@
+
+.venv/has-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[demo,train,dev]'
+	touch $@ .venv/has-demo

@@ -1,0 +1,40 @@
+"""The evidence that no verdict can taint: a second filter, which trusts every sensor."""
+
+import numpy as np
+
+from stillwell.core.features import CLIP, Evidence
+from stillwell.core.kalman import Belief, Gain, Kalman, Step
+from stillwell.core.model import Floats, Model
+
+STEADY = 64  # samples after which a bias counts as steady; also keeps an unmeasured integrator finite
+
+
+def _signatures(model: Model, gain: Gain) -> Floats:
+    """Rows that turn S^-1 times the innovations into the test for a steady bias on each sensor.
+
+    A filter soon follows a biased level gauge. What lasts is a pattern in the other sensors' innovations.
+    """
+    A, C, eye = model.A * (1 - 1 / STEADY), model.C, np.eye(len(model.A))
+    patterns = (np.eye(len(C)) - C @ np.linalg.solve(eye - A @ (eye - gain.K @ C), A @ gain.K)).T
+    return np.asarray(patterns / np.sqrt(np.vecdot(patterns, gain.weigh(patterns)))[:, None])
+
+
+class Witness:
+    def __init__(self, model: Model, nominal: Gain) -> None:
+        self._kalman = Kalman(model)
+        self._alone = np.flatnonzero(~nominal.weights.checked)
+        self._signatures = _signatures(model, nominal)[self._alone] if len(self._alone) else None
+
+    def watch(self, belief: Belief, step: Step, last: Floats) -> tuple[Belief, Evidence]:
+        """`last` holds each sensor's last reading, or NaN."""
+        belief, gain = self._kalman.advance(belief, step)
+        weights, present = gain.weights, step.used
+        offset = (step.y - self._kalman.model.C.dot(belief.x)) * present
+        parity = weights.parity(offset)
+        if self._signatures is not None:
+            parity[self._alone] = self._signatures.dot(weights.weigh(offset))
+            parity *= present
+        moved = step.y - last
+        change = np.minimum(moved * moved / (2 * weights.noise), CLIP**2)
+        change[np.isnan(change) | ~present] = 1
+        return belief, Evidence(step.y, present, gain.left_out(offset), parity, change)

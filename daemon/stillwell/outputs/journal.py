@@ -1,0 +1,151 @@
+"""One thread writes each alarm event to the journal, and only then hands it to the broker."""
+
+import fcntl
+import logging
+import os
+import sqlite3
+import threading
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from stillwell.errors import Unavailable
+from stillwell.formats.files import blaming
+from stillwell.formats.journal import JOURNAL, JournalFile
+from stillwell.formats.messages import Message
+from stillwell.formats.recording import Recording, recording_json
+
+log = logging.getLogger(__name__)
+
+RECENT_EVENTS = 200  # kept for the page
+UNWRITTEN_EVENTS, UNWRITTEN_RECORDINGS = 10_000, 10  # held in memory while the disk fails
+RETRY_S, BROKER_RETRY_S = 2.0, 0.1
+
+Send = Callable[[Message], bool]  # tells whether the broker has the event; if not, it is offered again
+
+
+class Journal:
+    """A failing disk loses the record, but stops neither detection nor publishing, and shows in `fault`."""
+
+    def __init__(self, folder: Path, most_bytes: float) -> None:
+        self.path, self.most_bytes = folder / JOURNAL, most_bytes
+        self.send: Send | None = None
+        self.fault: str | None = None
+        self.lost = 0  # events that were never written
+        self.recent: deque[Message] = deque(maxlen=RECENT_EVENTS)
+        self.standing: dict[str, Message] = {}  # the last event of each active alarm
+        self._file: JournalFile | None = None
+        self._lock: int | None = None
+        self._inbox: deque[Message | tuple[int, Recording]] = deque()
+        self._unwritten: deque[Message] = deque(maxlen=UNWRITTEN_EVENTS)
+        self._recordings: dict[int, Recording] = {}
+        self._delivered = self._noted = self._last = 0
+        self._news, self._stopping = threading.Event(), False
+        self._thread = threading.Thread(target=self._work, name="journal", daemon=True)
+
+    def start(self) -> None:
+        with blaming(self.path):
+            try:
+                file = self._open()
+                self.recent.extend(file.latest(RECENT_EVENTS))
+                self.standing = {event["alarm"]: event for event in file.standing()}
+                self._delivered = self._noted = file.delivered()
+                self._last = self.recent[-1]["id"] if self.recent else 0
+            except (sqlite3.Error, OSError) as error:
+                if self.path.exists() and self.path.stat().st_size:  # its alarms and numbers would be forgotten
+                    raise ValueError(f"cannot be read: {error}") from error
+                self._report(error)
+        self._thread.start()
+
+    def _open(self) -> JournalFile:
+        if self._lock is None:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(self.path.parent, os.O_RDONLY)
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Unavailable(
+                    f"another daemon is using {self.path.parent}; each site needs its own state_dir"
+                ) from None
+        self._file = self._file or JournalFile(self.path, create=True)
+        return self._file
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._news.set()
+        self._thread.join()
+        if self._file:
+            self._file.close()
+        if self._lock is not None:
+            os.close(self._lock)
+
+    def add(self, event: Message) -> Message:
+        """Number it, and queue it. An incident takes the number of the event that raised it."""
+        self._last += 1
+        opened = self.standing.pop(event["alarm"], {})
+        event = {"id": self._last, "incident": opened.get("incident", self._last)} | event
+        if event["event"] != "cleared":
+            self.standing[event["alarm"]] = event
+        self.recent.append(event)
+        self._inbox.append(event)
+        self._news.set()
+        return event
+
+    def record(self, incident: int, recording: Recording) -> None:
+        self._inbox.append((incident, recording))
+        self._news.set()
+
+    def _report(self, error: Exception | None) -> None:
+        fault = str(error) if error else None
+        if fault != self.fault:
+            log.log(logging.ERROR if fault else logging.INFO, "%s: %s", self.path, fault or "written again")
+        self.fault = fault
+
+    def _work(self) -> None:
+        waiting = False
+        while True:
+            self._news.wait(BROKER_RETRY_S if waiting else RETRY_S if self.fault else None)
+            self._news.clear()
+            last_round = self._stopping
+            while self._inbox:
+                if isinstance(item := self._inbox.popleft(), dict):
+                    self.lost += len(self._unwritten) == UNWRITTEN_EVENTS
+                    self._unwritten.append(item)
+                elif item[0] in self._recordings or len(self._recordings) < UNWRITTEN_RECORDINGS:
+                    self._recordings[item[0]] = item[1]
+            self._write()
+            waiting = self._deliver()
+            if not self.fault:
+                self._write()
+            if last_round:
+                return
+
+    def _write(self) -> None:
+        if not (self._unwritten or self._recordings or self._noted < self._delivered or self.fault):
+            return
+        try:
+            file = self._open()
+            file.write(self._unwritten, self._delivered)
+            self._noted = self._delivered
+            self._unwritten.clear()
+            for incident in list(self._recordings):
+                file.record(incident, recording_json(self._recordings.pop(incident)))
+            file.trim(self.most_bytes)
+        except (sqlite3.Error, OSError, ValueError, Unavailable) as error:
+            self._report(error)
+        else:
+            self._report(None)
+
+    def _deliver(self) -> bool:
+        """In order, and one at a time. Tells whether an event is left waiting for the broker."""
+        while True:
+            try:
+                stored = self._file.after(self._delivered) if self._file else []
+            except sqlite3.Error:
+                stored = []
+            events = stored or [event for event in self._unwritten if event["id"] > self._delivered]
+            if not events:
+                return False
+            if self.send and not self.send(events[0]):
+                return True
+            self._delivered = events[0]["id"]

@@ -1,0 +1,45 @@
+"""Keeps enough of the recent past to record any incident from before its onset."""
+
+from collections import deque
+from collections.abc import Callable
+from copy import deepcopy
+
+from stillwell.core.detector import Detector, Memory
+from stillwell.core.values import Sample
+from stillwell.formats.recording import Recording
+
+SAMPLES_IN_PART, PARTS = 200, 4
+LEAD = 24  # samples before the onset
+
+
+class Recorder:
+    def __init__(self, detector: Detector, bundle_sha256: str, save: Callable[[int, Recording], None]) -> None:
+        self._detector, self._sha256, self._save = detector, bundle_sha256, save
+        self._parts: deque[tuple[Memory, list[Sample]]] = deque(maxlen=PARTS)
+        self._open: dict[int, tuple[Recording, int]] = {}  # each with the length at which it is complete
+        self._after = detector.model.samples(86_400, LEAD, SAMPLES_IN_PART)
+
+    def coming(self, sample: Sample) -> None:
+        """Call it before the detector sees the sample."""
+        if not self._parts or len(self._parts[-1][1]) == SAMPLES_IN_PART:
+            self._parts.append((deepcopy(self._detector.memory), []))
+        self._parts[-1][1].append(sample)
+        for incident, (recording, length) in list(self._open.items()):
+            recording.samples.append(sample)
+            if len(recording.samples) >= length:
+                self._save(incident, self._open.pop(incident)[0])
+
+    def raised(self, incident: int, onset: float) -> None:
+        """Save what there is at once, in case of a crash, and again when the samples after it are in."""
+        model, parts = self._detector.model, list(self._parts)
+        early = [k for k, (_, samples) in enumerate(parts) if samples[0].time <= onset - LEAD * model.period_s]
+        parts = parts[max(early, default=0) :]
+        samples = [sample for _, part in parts for sample in part]
+        recording = Recording(self._sha256, self._detector.tuning.rule, model.tags, parts[0][0], samples)
+        self._save(incident, recording._replace(samples=samples.copy()))
+        self._open[incident] = recording, len(samples) + self._after
+
+    def finish(self) -> None:
+        while self._open:
+            incident, (recording, _) = self._open.popitem()
+            self._save(incident, recording)

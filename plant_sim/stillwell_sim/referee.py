@@ -1,0 +1,155 @@
+"""Compares what the daemon published with what the emulator did."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stillwell.core.alarms import LINGER, clear_delay
+from stillwell.core.model import Floats
+from stillwell.core.values import AlarmKind
+from stillwell.errors import listing
+from stillwell.formats.messages import Message
+from stillwell_sim.emulator import Emulator
+from stillwell_sim.falsifier import Planned
+from stillwell_sim.faults import affected
+from stillwell_sim.process import Scan
+from stillwell_sim.scenario import FaultSpec
+
+RECOVERY_S = 5.0  # of real time, or three samples if that is longer
+ATTACK_ALARMS = (AlarmKind.SENSOR_INCONSISTENT, AlarmKind.PROCESS_MISMATCH)
+RECENT_SCANS = 2000
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    detail: str
+    seconds: float | None = None  # the delay of a detection or a recovery
+
+
+@dataclass
+class _Recovery:
+    fault: FaultSpec
+    tags: set[str]
+    end: int
+    done: int | None = None
+
+
+@dataclass
+class _Sums:
+    """Over the attacked scans: errors in the critical outputs."""
+
+    count: int = 0
+    squares: dict[str, float] = field(default_factory=lambda: {"value": 0.0, "unprotected": 0.0})
+    scans: int = 0
+    shift: Floats | float = 0
+
+
+class Referee:
+    def __init__(self, emulator: Emulator) -> None:
+        self._emulator, self._model = emulator, emulator.model
+        process, period = emulator.process, emulator.model.period_s
+        self._patience = max(RECOVERY_S / emulator.timeline.period_s, 3)
+        self._recoveries = [
+            _Recovery(fault, set(affected(fault, emulator.layout)), math.ceil(fault.end_s / period))
+            for fault in process.scenario.fault
+            if fault.end_s / period < process.length
+        ]
+        self._waiting = sorted(self._recoveries, key=lambda recovery: recovery.end)
+        self._events: dict[int, tuple[int, Message]] = {}
+        self._recent: dict[int, Scan] = {}
+        self._sums, self._judged = _Sums(), 0
+
+    def scanned(self, scan: Scan) -> None:
+        self._recent[scan.number] = scan
+        self._recent.pop(scan.number - RECENT_SCANS, None)
+        if scan.attacked.any():
+            self._sums.scans += 1
+            self._sums.shift += self._model.critical @ (scan.state - scan.target)
+
+    def heard(self, kind: str, message: Message) -> None:
+        if kind == "status" or not self._recent:
+            return
+        number = self._emulator.scan_at(message["time"])
+        if kind == "alarm":
+            self._events[message["id"]] = number, message
+            return
+        if message["quality"] == "unavailable" or not (scan := self._recent.get(number)):
+            return
+        self._judged += 1
+        for recovery in self._waiting:
+            if recovery.end > number:
+                break
+            if not recovery.tags & set(message["missing"]):
+                recovery.done = number
+                self._waiting = [other for other in self._waiting if other is not recovery]
+        if scan.attacked.any():
+            self._sums.count += 1
+            for key in self._sums.squares:
+                estimate = np.array([message["states"][state][key] for state in self._model.states], float)
+                self._sums.squares[key] += float(np.sum((self._model.critical @ (estimate - scan.state)) ** 2))
+
+    def _alarms(self) -> list[tuple[int, float, Message]]:
+        """Each state of an attack alarm, from its scan until the next event of its kind."""
+        spans, until = [], dict[str, float]()
+        for _, (number, event) in sorted(self._events.items(), reverse=True):
+            if event["alarm"] in ATTACK_ALARMS and event["event"] != "cleared":
+                spans.append((number, until.get(event["alarm"], math.inf), event))
+            until[event["alarm"]] = number
+        return spans[::-1]
+
+    def _attack(self, planned: Planned, alarms: list[tuple[int, float, Message]]) -> Check:
+        spec, period = planned.spec, self._model.period_s
+        tags = self._emulator.process.falsifier.names(planned)
+        name = f"{spec.kind} attack on {listing(tags)} at {spec.start_s:g} s"
+        last = min(planned.end, planned.start + (spec.within_s or math.inf) / period)
+        during = [(max(a, planned.start), e) for a, b, e in alarms if a <= last and b > planned.start]
+        if not during:
+            return Check(name, spec.expect == "nothing", "no alarm")
+        first = (during[0][0] - planned.start) * period
+        named = {tag["name"]: number for number, event in reversed(during) for tag in event["tags"]}
+        if missed := [tag for tag in tags if tag not in named]:
+            return Check(name, spec.expect != "named", f"alarm after {first:g} s; not named: {listing(missed)}", first)
+        everyone = (max(named[tag] for tag in tags) - planned.start) * period
+        return Check(name, True, f"alarm after {first:g} s, all named after {everyone:g} s", everyone)
+
+    def _recovery(self, recovery: _Recovery) -> Check:
+        fault = recovery.fault
+        name = " ".join([fault.kind, "fault", *(["on", on] if (on := fault.device or listing(fault.tags)) else [])])
+        name += f" at {fault.start_s:g} s"
+        if recovery.done is None:
+            return Check(name, False, "its tags had not come back by the end")
+        seconds = (recovery.done - recovery.end) * self._emulator.timeline.period_s
+        return Check(
+            name, recovery.done - recovery.end <= self._patience, f"recovered {seconds:.3g} s after its end", seconds
+        )
+
+    def checks(self) -> list[Check]:
+        falsifier, alarms, period = self._emulator.process.falsifier, self._alarms(), self._model.period_s
+        grace = (LINGER + 2) * clear_delay(self._model)
+        false, blamed = [], set[str]()
+        for number, _, event in alarms:
+            causes = [planned for planned in falsifier.planned if planned.start <= number <= planned.end + grace]
+            # An alarm may outlast its attack, but must not be raised afresh once that is over.
+            if event["event"] == "raised" and not any(number <= p.end + 2 * clear_delay(self._model) for p in causes):
+                false.append(f"{event['alarm']} at {number * period:g} s")
+            blamed |= {tag["name"] for tag in event["tags"]} - {tag for p in causes for tag in falsifier.names(p)}
+        return [
+            Check("the daemon gave estimates", self._judged > 0, f"for {self._judged} of {falsifier.scan} scans"),
+            *(self._attack(planned, alarms) for planned in falsifier.planned),
+            *map(self._recovery, self._recoveries),
+            Check("no false attack alarm", not false, listing(false)),
+            Check("no honest sensor named", not blamed, listing(sorted(blamed))),
+        ]
+
+    def figures(self) -> list[str]:
+        sums = self._sums
+        if not sums.count or np.isnan(sums.shift).any():
+            return []
+        ours, theirs = (math.sqrt(total / sums.count) for total in sums.squares.values())
+        return [
+            f"Under attack, the RMS error in the critical outputs was {ours:.3g} ({theirs:.3g} unprotected),",
+            f"and their true value lay {np.linalg.norm(sums.shift) / sums.scans:.3g} from its set-point on average.",
+        ]

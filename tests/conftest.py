@@ -1,0 +1,21 @@
+import pytest
+from hypothesis import settings
+from threadpoolctl import threadpool_limits
+
+from stillwell.formats.bundle import read_bundle
+from stillwell.localizer import load_detector
+from stillwell_sim import tanks
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+threadpool_limits(1)
+
+
+@pytest.fixture(scope="session")
+def bundle():
+    return read_bundle(tanks.BUNDLE)
+
+
+@pytest.fixture
+def detector(bundle):
+    return load_detector(bundle)

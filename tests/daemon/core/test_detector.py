@@ -1,0 +1,160 @@
+"""Seeded runs of the ten tanks through the shipped bundle."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from helpers import columns, judge, tanks_run
+from stillwell.core.values import AlarmKind, Quality
+from stillwell.localizer import load_detector
+from stillwell_sim.plant import Plant, Wander
+
+
+def errors(verdicts, levels):
+    return np.array([verdict.estimate for verdict in verdicts]) - levels
+
+
+def kinds(verdicts):
+    return {alarm.kind for verdict in verdicts for alarm in verdict.alarms}
+
+
+def misled(verdicts, levels):
+    """The share of samples that are marked good although a level is five standard deviations out."""
+    far = np.abs(errors(verdicts, levels)) > 5 * np.array([verdict.sd for verdict in verdicts])
+    return np.mean(far.any(axis=1) & [verdict.quality is Quality.GOOD for verdict in verdicts])
+
+
+def test_a_clean_run_is_good_and_its_sd_is_right(detector):
+    levels, values = tanks_run(2000)
+    verdicts = judge(detector, values)
+    assert verdicts[0].quality is Quality.UNAVAILABLE
+    assert {verdict.quality for verdict in verdicts[50:]} == {Quality.GOOD}
+    assert not kinds(verdicts)
+    assert (errors(verdicts, levels)[50:] / verdicts[-1].sd).std() == pytest.approx(1, abs=0.1)
+    assert verdicts[-1].fit == pytest.approx(1, abs=0.1)
+
+
+def test_liars_are_named_in_one_alarm_and_trusted_again_afterwards(detector):
+    levels, values = tanks_run(1300, 1)
+    liars = columns(detector.model, "L2 L7 P3_4 P6_9")
+    values[300:700, liars] += [0.1, -0.05, 0.3, 0.04]
+    verdicts = judge(detector, values)
+    assert verdicts[699].suspects == ("L2", "L7", "P3_4", "P6_9")
+    assert verdicts[699].quality is Quality.GOOD
+    assert np.abs(errors(verdicts, levels)[310:]).max() < 0.012
+    assert verdicts[699].corrected[liars] == pytest.approx(detector.model.C[liars] @ levels[699], abs=0.015)
+    assert len({alarm.onset for verdict in verdicts for alarm in verdict.alarms}) == 1
+    assert verdicts[699].alarms[0].onset == pytest.approx(3, abs=0.1)
+    assert not verdicts[-1].alarms
+    assert verdicts[-1].kept.all()
+
+
+@pytest.mark.parametrize("ramp", [1, 300])
+def test_a_majority_that_agrees_on_a_lie_does_not_win(detector, ramp):
+    levels, values = tanks_run(900, 2)
+    liars = np.flatnonzero(detector.model.C[:, 4])[:7]
+    values[300:, liars] += 0.2 * np.minimum(np.arange(1, 601) / ramp, 1)[:, None] * detector.model.C[liars, 4]
+    last = judge(detector, values)[-1]
+    assert last.suspects == tuple(detector.model.sensors[i] for i in liars)
+    assert abs(last.estimate[4] - levels[-1, 4]) < 0.015 < 0.1 < abs(last.unprotected[4] - levels[-1, 4])
+
+
+@pytest.mark.parametrize("count", [2, 5, 8])
+def test_an_attack_under_way_at_start_up_is_found_or_admitted(detector, count):
+    levels, values = tanks_run(600, 3)
+    liars = np.flatnonzero(detector.model.C[:, 4])[:count]
+    values[:, liars] += 0.2 * detector.model.C[liars, 4]
+    verdicts = judge(detector, values)
+    assert verdicts[-1].attack_alarm
+    assert misled(verdicts, levels) < 0.02
+
+
+def scattered_gaps(values, rng, model):
+    values[rng.random(values.shape) < 0.1] = np.nan
+
+
+def lost_rows(values, rng, model):
+    values[rng.random(len(values)) < 0.1] = np.nan
+    values[400:600] = np.nan
+
+
+def one_tank_dark(values, rng, model):
+    values[300:800, np.flatnonzero(model.C[:, 5])] = np.nan
+
+
+def spikes(values, rng, model):
+    values[:, :40] += (rng.random((len(values), 40)) < 0.002) * rng.normal(0, 2, (len(values), 40))
+
+
+def rounding(values, rng, model):
+    values[:, :40] = (values[:, :40] / 0.05).round() * 0.05
+    return np.repeat([0.05**2 / 12, 0], [40, 10])
+
+
+@pytest.mark.parametrize("untidy", [scattered_gaps, lost_rows, one_tank_dark, spikes, rounding])
+def test_honest_but_untidy_data_raises_no_attack_alarm(detector, untidy):
+    levels, values = tanks_run(1200, 4)
+    verdicts = judge(detector, values, untidy(values, np.random.default_rng(4), detector.model))
+    assert not any(verdict.attack_alarm for verdict in verdicts)
+    assert misled(verdicts, levels) < 0.02
+
+
+@pytest.mark.parametrize(("rates", "valves"), [(1.03, 0.97), (0.97, 1.03), (1, 1.05)])
+def test_a_model_a_few_percent_off_raises_no_attack_alarm(detector, rates, valves):
+    model, rng = detector.model, np.random.default_rng(5)
+    real = replace(model, A=np.eye(10) + (model.A - np.eye(10)) * rates, B=model.B * valves)
+    _, values = Plant(real, rng, Wander.random(np.full(10, 0.15), rng)).run(2000)
+    assert not kinds(judge(detector, values))
+
+
+def test_a_tank_without_sensors_coasts_and_says_so(detector):
+    _, values = tanks_run(800, 6)
+    one_tank_dark(values, None, detector.model)
+    verdicts = judge(detector, values)
+    assert verdicts[-1].qualities[5] == verdicts[-1].quality == Quality.DEGRADED
+    assert verdicts[-1].qualities[0] == Quality.GOOD
+    assert verdicts[-1].sd[5] > 3 * verdicts[299].sd[5]
+
+
+def test_losing_every_reading_is_blindness_and_clears_no_alarm(detector):
+    _, values = tanks_run(1000, 7)
+    values[200:, 0] += 0.2
+    values[400:] = np.nan
+    last = judge(detector, values)[-1]
+    assert kinds([last]) == {AlarmKind.SENSOR_INCONSISTENT, AlarmKind.BLIND}
+    assert (last.suspects, last.quality) == (("L1",), Quality.UNAVAILABLE)
+
+
+def test_a_valve_that_does_not_do_what_it_reports_is_a_mismatch_and_blames_no_sensor(detector):
+    rng = np.random.default_rng(8)
+    plant, rows = Plant(detector.model, rng, Wander.random(np.full(10, 0.1), rng)), []
+    for t in range(900):
+        u = plant.control()
+        rows.append(np.append(plant.read(u), u))
+        plant.advance(u - 0.8 * (t > 300) * np.eye(10)[3])
+    last = judge(detector, rows)[-1]
+    assert kinds([last]) == {AlarmKind.PROCESS_MISMATCH}
+    assert last.quality is Quality.DEGRADED
+
+
+@pytest.mark.parametrize("value", [np.inf, 1e300, 7.0])
+def test_an_impossible_value_is_an_instrument_fault(bundle, value):
+    detector = load_detector(replace(bundle, model=replace(bundle.model, ranges={"L3": (0, 2)})))
+    _, values = tanks_run(400, 9)
+    values[200:, 2] = value
+    last = judge(detector, values)[-1]
+    assert [(alarm.kind, alarm.tags) for alarm in last.alarms] == [(AlarmKind.INSTRUMENT_FAULT, ("L3",))]
+    assert last.quality is Quality.GOOD
+
+
+def test_a_copy_of_the_memory_goes_on_exactly_as_the_original(detector, bundle):
+    _, values = tanks_run(500, 10)
+    values[150:, :3] += np.linspace(0, 0.1, 350)[:, None]
+    judge(detector, values[:250])
+    twin = load_detector(bundle)
+    twin.memory = deepcopy(detector.memory)
+    for ours, theirs in zip(judge(detector, values[250:]), judge(twin, values[250:]), strict=True):
+        assert np.array_equal(ours.estimate, theirs.estimate)
+        assert ours.alarms == theirs.alarms

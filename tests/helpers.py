@@ -1,0 +1,68 @@
+"""What several test modules share."""
+
+import os
+import shutil
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from stillwell.cli import main
+from stillwell.core.model import Model
+from stillwell.core.values import Sample
+from stillwell_sim.tanks import tanks_plant
+
+
+def program(name):
+    path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+    if not path:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run lists the packages")
+    return path
+
+
+def stillwell(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def refusal(*arguments):
+    """The one message with which the command refuses bad input."""
+    result = stillwell(*arguments)
+    assert result.exit_code == 2, result.output
+    assert result.stderr.count("Error:") == 1
+    return result.stderr
+
+
+def eventually(condition, seconds=30):
+    """The condition's first true value. The limit only keeps a failing test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.03)
+    return value
+
+
+def tanks_run(length, seed=0):
+    """The true levels, and the honest values of every tag."""
+    return tanks_plant(np.random.default_rng(seed)).run(length)
+
+
+def judge(detector, values, variance=None, start=0):
+    period = detector.model.period_s
+    return [detector.step(Sample.of((start + t) * period, row, variance)) for t, row in enumerate(values)]
+
+
+def columns(model, names):
+    return [model.tags.index(name) for name in names.split()]
+
+
+def random_model(rng, n=3, p=2, m=7, **changes):
+    A = rng.standard_normal((n, n))
+    names = (tuple(f"{letter}{i}" for i in range(count)) for letter, count in (("x", n), ("u", p), ("y", m)))
+    model = Model(
+        1.0, *names, A=0.95 * A / np.abs(np.linalg.eigvals(A)).max(), B=rng.standard_normal((n, p)),
+        B_next=np.zeros((n, p)), C=rng.standard_normal((m, n)), offset=np.zeros(n), Q=np.eye(n) * 1e-3,
+        R=np.eye(m) * 1e-2, critical=np.eye(n), setpoint=np.zeros(n),
+    )  # fmt: skip
+    return replace(model, **changes)
