@@ -1,3 +1,6 @@
+import asyncio
+import inspect
+
 import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
@@ -19,3 +22,12 @@ def bundle():
 @pytest.fixture
 def detector(bundle):
     return load_detector(bundle)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs a test that is a coroutine."""
+    if inspect.iscoroutinefunction(test := pyfuncitem.obj):
+        asyncio.run(test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}))
+        return True
+    return None

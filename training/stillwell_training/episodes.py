@@ -15,7 +15,7 @@ from stillwell_training.physics import Discriminator
 from stillwell_training.sources import Run, Source
 
 FAMILIES = {
-    "none": 0.10, "offset": 0.30, "coordinated": 0.27, "generated": 0.09, "freeze": 0.07, "replay": 0.07,
+    "none": 0.10, "offset": 0.38, "coordinated": 0.19, "generated": 0.09, "freeze": 0.07, "replay": 0.07,
     "noise": 0.04, "scale": 0.02, "actuator": 0.04,
 }  # fmt: skip
 LEAN_FAMILIES = {
@@ -26,7 +26,7 @@ LEAN_FAMILIES = {
     "cover-up": 0.12,
 }  # if no sensor has a twin
 SHAPES = {"step": 0.25, "ramp": 0.4, "sine": 0.17, "square": 0.05, "wander": 0.13}
-UNDER_WAY = 0.1  # share of attacks that began before the run
+UNDER_WAY = 0.07  # share of attacks that began before the run
 NOTICEABLE = 0.4  # noise units; a smaller lie is labelled safe, as it can be neither seen nor harmful
 LABEL_FADE = 0.9  # per sample; a lie that passes through zero stays a lie
 
@@ -50,8 +50,7 @@ def pick(shares: dict[str, float], rng: Random) -> str:
 
 def _character(values: Floats) -> tuple[Floats, Mask]:
     """Each column's standard deviation, and whether it moves slowly."""
-    filled = np.ma.masked_invalid(values)
-    spread, steps = (np.ma.filled(x.std(axis=0), 0) for x in (filled, np.ma.diff(filled, axis=0)))
+    spread, steps = (np.ma.filled(np.ma.masked_invalid(x).std(axis=0), 0) for x in (values, np.diff(values, axis=0)))
     return spread, steps < 0.55 * spread
 
 

@@ -35,7 +35,7 @@ def _regressors(rows: Floats, x: Floats) -> Floats:
 
 
 def _solve(zz: Floats, zx: Floats) -> Floats:
-    return np.linalg.solve(zz + RIDGE * np.eye(len(zz)), zx).T
+    return np.asarray(np.linalg.solve(zz + RIDGE * np.eye(len(zz)), zx).T)
 
 
 def _filled(rows: Floats, rng: Random) -> Floats:

@@ -51,8 +51,8 @@ class Plan:
 
     @classmethod
     def recorded(cls, learned: Learned) -> "Plan":
-        length = learned.model.samples(7 * 86_400, 150, 300)
-        return cls(learned.model, learned.learning, learned.held_out, length, 0, sampling=0.5, trials=10)
+        length = learned.model.samples(5 * 86_400, 120, 300)
+        return cls(learned.model, learned.learning, learned.held_out, length, 0, sampling=0.38, trials=10)
 
 
 @dataclass(frozen=True)

@@ -62,13 +62,13 @@ def fit_regimes(surprise: Floats, active: Mask, floor: Floats, rng: Random) -> t
             weighed = surprise[rows] @ precision
             expected[pattern] += len(rows) * precision
             found[pattern] += weighed.T @ weighed
-        for k in np.flatnonzero(expected.any(axis=(1, 2))):
+        for k in np.flatnonzero(expected.any(axis=(1, 2))).tolist():
             half = _root(expected[k])
             inverse = np.linalg.inv(half)
             parts[k] = inverse @ _root(half @ parts[k] @ found[k] @ parts[k] @ half) @ inverse
 
     usual, extra = parts[0] + np.diag(floor), parts[1:]
-    for k, count in enumerate(active[:, 1:].sum(axis=0)):
+    for k, count in enumerate(active[:, 1:].sum(axis=0).tolist()):
         sizes, directions = eigh(extra[k], usual)
         # Few steps show large directions by chance, and do not show all the real ones.
         chance = (1 + np.sqrt(m / max(count, 1))) ** 2 - 1

@@ -53,8 +53,8 @@ def write_report(
 ) -> None:
     method = (
         f"Each sensor alone was given steady biases of growing size in held-out data, and watched for "
-        f"{duration(patience(model) * model.period_s)}. A size counts if it is caught in {1 - MISSES:.0%} of the trials. "
-        "A lie that creeps in slowly, or that several sensors tell together, can be larger before it is caught."
+        f"{duration(patience(model) * model.period_s)}. A size counts if it is caught in {1 - MISSES:.0%} of the "
+        "trials. A lie that creeps in slowly, or that several sensors tell together, can grow larger unseen."
     )
     header = "Sensor", "A lie is", "Smallest bias detected", "After", "Named from", "Can be confused with"
     localizer, generator = measured["localizer"], measured["generator"]

@@ -48,7 +48,10 @@ def verdicts(detector: Detector, run: Run) -> Iterator[Verdict]:
 
 @dataclass(frozen=True)
 class Examples:
-    """Samples to learn from. `weight` undoes the preference for hard ones, and is zero for a gap."""
+    """Samples to learn from. `weight` undoes the preference for hard ones, and is zero for a gap.
+
+    A routine review counts for less than the samples it stands for, since the eventful ones decide a run.
+    """
 
     features: NDArray[np.float16]  # (N, FEATURES, m)
     safe: Mask  # (N, m)
@@ -89,9 +92,11 @@ def collect(job: Job) -> Examples:
                 continue
             present, log_odds = finding.evidence.present, review.log_odds
             loss = np.logaddexp(0, np.where(safe, -log_odds, log_odds)) @ present
-            chance = min(review.samples * min(EASY_SHARE + loss / 0.75 / len(safe), HARD_SHARE), 1)
+            chance = min(review.samples**0.5 * min(EASY_SHARE + loss / 0.75 / len(safe), HARD_SHARE), 1)
             if rng.random() < chance:
-                rows.append((review.features.astype(np.float16), safe, present * review.samples / chance, log_odds))
+                rows.append(
+                    (review.features.astype(np.float16), safe, present * review.samples**0.5 / chance, log_odds)
+                )
             if not job.localizer:
                 noticed = rng.random(len(safe)) < speed * review.samples
                 tutor[noticed] = np.where(safe, 5, -5)[noticed]

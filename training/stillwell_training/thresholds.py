@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import logit
 
-from stillwell.core.alarms import EVIDENCE_CAP, add_evidence, clear_delay, mismatch_delay
+from stillwell.core.alarms import EVIDENCE_CAP, add_evidence, clear_delay, mismatch_delays
 from stillwell.core.checks import DEPARTURE
 from stillwell.core.coasting import SPANS
 from stillwell.core.detector import Detector
@@ -71,7 +71,11 @@ def set_thresholds(
     allowed = budget_per_s * seconds / (levels.shape[1] - 1)  # the last statistic only holds alarms on
     evidence, statistics = levels[:, 0], levels[:, 1:]
     off = np.quantile(sliding_window_view(statistics, clear_delay(model), axis=0).max(axis=-1), CLEARS, axis=0)
-    sustained = sliding_window_view(statistics, mismatch_delay(model), axis=0).min(axis=-1)
+    delays = mismatch_delays(model).astype(int)
+    padded = np.vstack([np.zeros((delays.max(), len(delays))), statistics])
+    sustained = np.column_stack(
+        [sliding_window_view(s, d).min(axis=1)[-len(levels) :] for s, d in zip(padded.T, delays, strict=True)]
+    )
     floors = np.quantile(sustained, CLEARS, axis=0)
     tops = [peaks(column, floor) for column, floor in zip(sustained.T, floors, strict=True)]
     on = np.maximum([level_for(*each, allowed) for each in zip(tops, floors, strict=True)], off)
@@ -82,7 +86,7 @@ def set_thresholds(
     # Lone spikes give evidence up to the cap. Only what outlasts one belongs to the tail.
     accusations = peaks(evidence, EVIDENCE_CAP)
     naming = max(level_for(accusations, EVIDENCE_CAP, allowed), tuning.naming_evidence)
-    alarming = (sustained > on)[:, :-1].any(axis=1) | (evidence[len(evidence) - len(sustained) :] >= naming)
+    alarming = (sustained > on)[:, :-1].any(axis=1) | (evidence >= naming)
     figures = {
         "budget_per_month": budget_per_s * MONTH_S,
         "held_out_seconds": seconds,

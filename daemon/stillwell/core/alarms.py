@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stillwell.core.checks import DEPARTURE, STATISTICS
 from stillwell.core.model import HORIZON, Floats, Mask, Model, some
 from stillwell.core.tracker import Finding, Review
 from stillwell.core.tuning import Tuning
@@ -13,7 +14,7 @@ from stillwell.core.values import Alarm, AlarmKind, Sample, Status
 NAMING = (AlarmKind.SENSOR_INCONSISTENT, AlarmKind.INSTRUMENT_FAULT, AlarmKind.LINK_LOST)  # these name tags
 EVIDENCE_CAP = 4.0  # log-odds that one sample can add, so that a lone spike names nobody
 EVIDENCE_TOLL = 1.0  # log-odds taken off each sample, so that faint suspicion does not add up
-GROUP_TOLL = -0.5  # the same when someone must be lying but nobody stands out, so that the group is named
+GROUP_TOLL = -1.0  # the same when someone lies but nobody stands out, so that a group of up to three is named
 LINGER = 12  # times the usual off-delay, while the sensors as a whole still disagree
 
 
@@ -22,9 +23,11 @@ def raise_delay(model: Model) -> int:
     return model.samples(60, 2, 25)
 
 
-def mismatch_delay(model: Model) -> int:
-    """Its statistics are means already."""
-    return model.samples(60, 1, 25)
+def mismatch_delays(model: Model) -> Floats:
+    """For each statistic. The pooled ones are means already, which no lone sample can raise."""
+    delays = np.full(len(STATISTICS), float(model.samples(60, 1, 25)))
+    delays[DEPARTURE] = raise_delay(model)
+    return delays
 
 
 def clear_delay(model: Model) -> int:
@@ -32,10 +35,10 @@ def clear_delay(model: Model) -> int:
     return model.samples(600, 1, 100)
 
 
-def add_evidence(evidence: Floats, log_odds_safe: Floats, samples: int = 1, toll: float = EVIDENCE_TOLL) -> Floats:
+def add_evidence(evidence: Floats, log_odds_safe: Floats, samples: float = 1, toll: float = EVIDENCE_TOLL) -> Floats:
     """A cumulative sum of the log-odds that each sensor lies."""
     step = np.maximum(np.minimum(-toll - log_odds_safe, EVIDENCE_CAP), -2 * EVIDENCE_CAP)
-    return np.maximum(evidence + samples * step, 0)
+    return np.asarray(np.maximum(evidence + samples * step, 0))
 
 
 @dataclass(slots=True)
@@ -55,7 +58,7 @@ class Latches:
     def idle(self) -> bool:
         return not (some(self.evidence) or some(self.active))
 
-    def update(self, time: float, evidence: Floats, on: float, quiet: Floats, known: Mask, hold: int) -> None:
+    def update(self, time: float, evidence: Floats, on: Floats | float, quiet: Floats, known: Mask, hold: int) -> None:
         """`quiet` is the samples just gone in which it looked normal. Where it is not `known`, nothing moves."""
         if self.idle and not some(evidence):
             return
@@ -74,7 +77,8 @@ class AlarmMemory:
 
     @classmethod
     def start(cls, model: Model, standing: Sequence[Alarm]) -> "AlarmMemory":
-        memory = cls({kind.value: Latches.start(len(model.tags) if kind in NAMING else 1) for kind in AlarmKind}, {})
+        counts = dict.fromkeys(NAMING, len(model.tags)) | {AlarmKind.PROCESS_MISMATCH: len(STATISTICS) - 1}
+        memory = cls({kind.value: Latches.start(counts.get(kind, 1)) for kind in AlarmKind}, {})
         for alarm in standing:
             memory.of(alarm.kind).active[:] = np.isin(model.tags, alarm.tags) if alarm.kind in NAMING else True
             memory.onsets[alarm.kind.value] = alarm.onset
@@ -93,15 +97,16 @@ class Alarms:
     def __init__(self, model: Model, tuning: Tuning) -> None:
         self._model, self._tuning = model, tuning
         self._delay, self._hold = raise_delay(model), clear_delay(model)
+        self._mismatch_delays = mismatch_delays(model)[:-1]  # the last statistic only holds alarms on
         self._true_statuses = np.full(len(model.inputs), EVIDENCE_CAP + EVIDENCE_TOLL)
 
     def update(
         self, memory: AlarmMemory, sample: Sample, finding: Finding, review: Review, statistics: Floats, age: int
     ) -> tuple[Alarm, ...]:
-        time, samples, status = sample.time, review.samples, sample.status
+        time, samples, status = sample.time, float(review.samples), sample.status
         seen = np.array([some(finding.evidence.present)])
-        *over, all_over = (statistics > self._tuning.mismatch_on).tolist()
-        *uneasy, all_uneasy = (statistics > self._tuning.mismatch_off).tolist()
+        over, uneasy = statistics > self._tuning.mismatch_on, statistics > self._tuning.mismatch_off
+        all_over, all_uneasy = over[-1], uneasy[-1]
 
         log_odds = np.concatenate([review.log_odds, self._true_statuses])
         if finding.forged is not None:
@@ -114,11 +119,11 @@ class Alarms:
         evidence, quiet = (add_evidence(named.evidence, log_odds, samples, toll), samples * (log_odds > max(-toll, 0)))
         named.update(time, evidence, self._tuning.naming_evidence, quiet, (status == 0) & seen, hold)
 
-        if any(over) or not mismatch.idle:
+        if some(over[:-1]) or not mismatch.idle:
             warm = seen & (age >= HORIZON)  # a fresh start has no evidence either way
+            evidence, quiet = (mismatch.evidence + samples) * over[:-1], samples * ~uneasy[:-1]
             hold = self._hold * (LINGER if all_uneasy and not some(named.active) else 1)
-            evidence, quiet = ((mismatch.evidence + samples) * any(over), np.array([samples * (not any(uneasy))]))
-            mismatch.update(time, evidence, mismatch_delay(self._model), quiet, warm, hold)
+            mismatch.update(time, evidence, self._mismatch_delays, quiet, warm, hold)
 
         if some(status) or not (fault.idle and lost.idle and blind.idle):
             read = status == Status.OK

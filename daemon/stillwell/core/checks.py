@@ -95,8 +95,11 @@ class Checks:
             doubt = np.maximum(review.safe, 0.5 * outvoted) * disputes
             memory.doubt += (1 - (1 - DOUBT_RATE) ** review.samples) * (doubt - memory.doubt)
             memory.doubt[memory.doubt < 1e-4] = 0
-            variance = variance + ((memory.doubt * traces.offset**2)[:, None] * self._reach).max(axis=0)
-            degraded |= (memory.doubt > CONTESTED) @ self._reach > 0
+            (contested,) = (memory.doubt > CONTESTED).nonzero()
+            if len(contested):
+                spread = (memory.doubt * traces.offset**2)[contested, None] * self._reach[contested]
+                variance = variance + spread.max(axis=0)
+                degraded |= spread.any(axis=0)
 
         # Where the estimate has left the model's path, either of them may be wrong, by that much.
         pull = track.pull.size**2

@@ -34,7 +34,7 @@ _RATE = np.array([[1 / span] for _, span in _RUNNING])
 _MEAN_VARIANCE = _RATE / (2 - _RATE)  # of a running mean of white noise
 _MEAN_SCALE = _MEAN_VARIANCE[_MEANS] ** -0.5
 
-FEATURES = 49
+FEATURES = 52
 SIGNED = 27  # the first this many change sign with the readings
 
 
@@ -58,6 +58,11 @@ class Traces:
         against, favour, agreed = np.zeros((3, m))
         recent, last = np.zeros((HORIZON - 1, m)), np.full(m, np.nan)
         return cls(0, recent, running, last, against, favour, np.ones(m), agreed)
+
+    @property
+    def lately(self) -> Floats:
+        """The same as `offset`, but quicker and noisier."""
+        return np.asarray(self.running[_OFFSETS][1])
 
     @property
     def offset(self) -> Floats:
@@ -105,7 +110,7 @@ def compare_paths(traces: Traces, gain: Gain, pull: Floats, variance: Floats, sa
 
 
 def extract(
-    traces: Traces, evidence: Evidence, innovation: Floats, trial: Look, paths: Floats, unit: Floats
+    traces: Traces, evidence: Evidence, innovation: Floats, trial: Look, paths: Floats, votes: Floats, unit: Floats
 ) -> Features:
     """`trial` is this sample under the last verdict's kept set, and `unit` the usual noise units."""
     gain, running = trial.gain, traces.running
@@ -136,6 +141,7 @@ def extract(
     out[46] = min(traces.age / 512, 1)
     out[47] = np.log(traces.usual_pull)
     out[48] = gain.weights.alone
+    out[49:52] = np.log(np.abs(votes) + 0.5)
     return np.maximum(np.minimum(out, CLIP, out=out), -CLIP, out=out)
 
 

@@ -29,7 +29,7 @@ class HeldInputs:
         p = len(model.inputs)
         effect = (model.C @ (model.B + model.B_next) / kalman.nominal.unit[:, None]) ** 2
         changes = np.diag(1 / np.maximum(effect.max(axis=0), 1e-6))
-        return cls(np.zeros(p), None, np.full(p, np.inf), changes, 0, np.zeros(p))
+        return cls(np.zeros(p), changes * DIFFUSE, np.full(p, np.inf), changes, 0, np.zeros(p))
 
 
 def _bridge(held: HeldInputs, u: Floats, variance: Floats) -> tuple[Floats, Floats | None]:

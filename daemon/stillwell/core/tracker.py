@@ -17,6 +17,7 @@ from stillwell.core.pruning import Rule, prune_by_paper, prune_by_risk
 from stillwell.core.statuses import Statuses
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import Sample
+from stillwell.core.votes import Votes
 from stillwell.core.witness import Witness
 
 Localizer = Callable[[Features], Floats]  # each sensor's log-odds of being safe, before calibration
@@ -24,6 +25,8 @@ Localizer = Callable[[Features], Floats]  # each sensor's log-odds of being safe
 DISCORD = 3.0  # mean squared residual at which the kept sensors contradict each other
 CONVICTED = -5.0  # the log-odds of a sensor on probation
 VERIFIABLE = 8.0  # times its usual noise unit, within which the rest must know what a sensor should read
+FAR = 3.0  # noise units
+APPEAL_CAP = 1.5  # log-odds that one sample can add
 PACE_S = 0.1  # the longest that a calm plant goes without a review
 
 
@@ -38,6 +41,7 @@ class Track:
     pull: Pull
     traces: Traces
     probation: Floats  # samples for which each sensor must agree with the rest before it may be trusted
+    appeal: Floats  # summed log-odds in favour of each set-aside sensor that is far from the estimate
     unreviewed: int = 0  # samples since the last review
     calm: bytes = b""  # the statuses at that review, if it changed nothing
 
@@ -78,8 +82,10 @@ class Tracker:
         self.kalman = Kalman(model)
         self._witness = Witness(model, self.kalman.nominal)
         self._coasting = Coasting(self.kalman, adaptive=tuning.model_error > 0)
+        self._votes = Votes(model, self.kalman.nominal.unit)
         self._statuses = Statuses(self.kalman)
         self.probation = model.samples(6 * 3600, 6, SETTLING)
+        self._appeal = APPEAL_CAP * model.samples(60, 1, 3 * HORIZON)
         self._pace = model.samples(PACE_S, 1, HORIZON)
         self._surprise = np.sqrt(2 * np.log(len(model.sensors)) + 6.5)  # noise exceeds it on 1% of samples
 
@@ -87,7 +93,7 @@ class Tracker:
         n, m, prior = len(self.model.states), len(self.model.sensors), self.kalman.prior
         inputs = HeldInputs.start(self.kalman)
         return Track(
-            Window.start(prior, m), prior, np.ones(m, bool), inputs, Pull.start(n), Traces.start(m), np.zeros(m)
+            Window.start(prior, m), prior, np.ones(m, bool), inputs, Pull.start(n), Traces.start(m), *np.zeros((2, m))
         )
 
     def distrust(self, track: Track, sensors: Mask) -> None:
@@ -124,7 +130,7 @@ class Tracker:
         calm = calm and not some((np.abs(look.residual) > self._surprise) & trial.used)
         if not calm or track.unreviewed >= self._pace:
             review = self._localize(track, evidence, innovation, look, track.unreviewed if calm else 1)
-            changed = self._prune(track, review, step)
+            changed = self._prune(track, review, step, look)
             settled = not changed and forged is None and track.traces.age >= SETTLING
             track.calm, track.unreviewed = statuses if settled else b"", 0
         if changed:
@@ -146,7 +152,8 @@ class Tracker:
         if traces.age >= HORIZON:
             self._coasting.review(track.pull, look.gain, track.unreviewed)
         paths = compare_paths(traces, look.gain, *self._coasting.along_sensors(track.pull), track.unreviewed)
-        features = extract(traces, evidence, innovation, look, paths, self.kalman.nominal.unit)
+        votes = self._votes.count(traces.lately, evidence.present, look.gain.weights.used)
+        features = extract(traces, evidence, innovation, look, paths, votes, self.kalman.nominal.unit)
         log_odds = tuning.slope * self.localizer(features) + tuning.intercept
         if some(track.probation):
             agrees = (np.abs(traces.offset) < self.kalman.nominal.unit) & (
@@ -157,13 +164,19 @@ class Tracker:
             log_odds = np.where(track.probation > 0, np.minimum(log_odds, CONVICTED), log_odds)
         return Review(features, log_odds, expit(log_odds), samples)
 
-    def _prune(self, track: Track, review: Review, step: Step) -> bool:
+    def _prune(self, track: Track, review: Review, step: Step, look: Look) -> bool:
         """Choose whom to trust. Tells whether that changes the kept set or the past."""
         kalman, tuning, present = self.kalman, self.tuning, step.used
         if tuning.rule is Rule.PAPER:
             kept = prune_by_paper(kalman, review.safe, tuning.confidence, present)
         else:
             kept = prune_by_risk(kalman, review.safe, tuning.confidence, present, track.trusted, step.added)
+        # Taking back a sensor that is far from the estimate moves the estimate to it, after which it looks
+        # honest. So that takes a steady opinion, and not one doubtful review.
+        far = ~track.trusted & (np.abs(look.residual) > FAR)
+        favour = np.minimum(review.log_odds, APPEAL_CAP) * review.samples
+        track.appeal = np.where(present, np.maximum(track.appeal + favour, 0) * ~track.trusted, track.appeal)
+        kept &= ~far | (track.appeal >= self._appeal)
         changed = some(kept ^ (present & track.trusted))
         np.copyto(track.trusted, kept, where=present)
         distrusted = present & (review.log_odds < 0)

@@ -23,7 +23,8 @@ class Acquisition:
         timeline, first = Timeline(model.period_s / site.speed), None
         if before and before.timeline.period_s == timeline.period_s:
             timeline, first = before.timeline, before._assembler.next
-        self.timeline, self._assembler = timeline, Assembler(site, model, timeline, first)
+        self.timeline: Timeline = timeline
+        self._assembler: Assembler = Assembler(site, model, timeline, first)
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
         self._poller = Poller(site, model, timeline, self._assembler, self._news.set)
         self._reader = MessageReader(site.mqtt_tags, timeline, self._assembler)

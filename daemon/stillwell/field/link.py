@@ -99,4 +99,4 @@ class Link:
         words = list(map(int, reply.bits)) if bits else reply.registers
         if len(words) != (-(-request.count // 8) * 8 if bits else request.count):
             raise BadReply(f"a reply of {len(words)} values to a request for {request.count}")
-        return words[: request.count]
+        return list(words[: request.count])

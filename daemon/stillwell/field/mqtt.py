@@ -95,7 +95,7 @@ class Subscription:
                 self._interrupt()  # what was dropped may have been a held tag's change
         else:
             self._bytes_in += size
-            self._inbox.append(Received(self._timeline.now(), message.topic, message.payload, message.retain))
+            self._inbox.append(Received(self._timeline.now(), message.topic, bytes(message.payload), message.retain))
             self._wake()
 
 

@@ -22,6 +22,7 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 ENDED = "SELECT incident FROM events WHERE event = 'cleared'"
+STANDING = f"SELECT max(id) FROM events WHERE incident NOT IN ({ENDED}) GROUP BY incident"
 
 
 class JournalFile:
@@ -70,8 +71,7 @@ class JournalFile:
 
     def standing(self) -> list[Message]:
         """The last event of each incident that has not cleared."""
-        last = f"SELECT max(id) FROM events WHERE incident NOT IN ({ENDED}) GROUP BY incident"
-        return self._events(f"WHERE id IN ({last}) ORDER BY id")
+        return self._events(f"WHERE id IN ({STANDING}) ORDER BY id")
 
     def delivered(self) -> int:
         """The last event that the broker has acknowledged."""
@@ -93,7 +93,7 @@ class JournalFile:
 
     def trim(self, most_bytes: float) -> None:
         """Drop the oldest recordings, and then the oldest events but for each alarm's last."""
-        keep = f"SELECT max(id) FROM events WHERE incident NOT IN ({ENDED}) GROUP BY incident UNION SELECT max(id) FROM events"
+        keep = f"{STANDING} UNION SELECT max(id) FROM events"
         for deletion in (
             "DELETE FROM recordings WHERE incident = (SELECT min(incident) FROM recordings)",
             f"DELETE FROM events WHERE id IN (SELECT id FROM events WHERE id NOT IN ({keep}) ORDER BY id LIMIT 200)",

@@ -102,7 +102,7 @@ class Journal:
         self.fault = fault
 
     def _work(self) -> None:
-        waiting = False
+        waiting = True  # events may be left from the last run
         while True:
             self._news.wait(BROKER_RETRY_S if waiting else RETRY_S if self.fault else None)
             self._news.clear()

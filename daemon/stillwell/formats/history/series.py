@@ -97,7 +97,8 @@ def _utc(rows: pl.DataFrame, clock: pl.DataFrame, options: Options) -> pl.Series
     skipped = timed.filter(at.is_null() & timed["at"].is_not_null())
     if len(skipped):
         raise ValueError(
-            f"line {skipped[LINE][0]}: the clocks of {options.timezone} skipped {skipped['time'][0]!r}; check --timezone"
+            f"line {skipped[LINE][0]}: the clocks of {options.timezone} skipped {skipped['time'][0]!r}; "
+            "check --timezone"
         )
     return at
 

@@ -68,7 +68,7 @@ def read_sheet(path: Path, known: Collection[str]) -> Sheet:
     text = read_text(path, LARGEST_EXPORT)
     lines = text[:HEAD_CHARACTERS].split("\n")[:HEAD_LINES]
     folded = set(map(fold, known))
-    found = {s: header for s in SEPARATORS if (header := _find_header(_split(lines, s), folded))}
+    found = {s: place for s in SEPARATORS if (place := _find_header(_split(lines, s), folded))}
     if not found:
         raise ValueError(f"no header row with a time column and readings under it in the first {HEAD_LINES} lines")
     separator = max(found, key=lambda s: found[s][1])

@@ -86,9 +86,7 @@ def _choose(readings: pl.DataFrame, texts: pl.Series, parts: pl.DataFrame) -> pl
     """The order of day, month and year that reads the most dates, and leaves no jumps between days."""
     fewest = min(reading.null_count() for reading in readings)
     valid = [reading for reading in readings if reading.null_count() == fewest]
-    gaps = {
-        r.name: float(np.diff(np.sort(r.drop_nulls().to_numpy()), prepend=r.min() or 0).max(initial=0)) for r in valid
-    }  # type: ignore[arg-type]
+    gaps = {r.name: float(np.diff(np.sort(r.drop_nulls().to_numpy())).max(initial=0)) for r in valid}
     least = min(gaps.values())
     even = [r for r in valid if gaps[r.name] < 4 * least + DAY or least > 7 * DAY]
     first = even[0]

@@ -1,0 +1,166 @@
+"""Ordinary Modbus faults, each of which looks like false data unless it is handled."""
+
+import asyncio
+import random
+from itertools import count
+
+import numpy as np
+import pytest
+
+from fieldwork import Gateway, acquiring, register, site_and_model
+from helpers import program
+from stillwell.core.values import Status
+from stillwell.probe import probe
+from stillwell_sim.children import Child
+
+OK, MISSING, FAULT, LOST = Status
+
+
+def only_right_values(samples, expected):
+    values = np.array([sample.values for sample in samples])
+    return bool(((values == expected) | np.isnan(values)).all())
+
+
+async def test_an_unplugged_device_goes_missing_then_lost_and_comes_back():
+    async with Gateway() as gateway, acquiring({"a": register("d", 5)}, modbus={"d": gateway.device()}) as samples:
+        await samples.statuses(OK)
+        gateway.script = lambda *_: "silent"
+        assert np.isnan((await samples.statuses(MISSING)).values).all()
+        await samples.statuses(LOST)
+        gateway.script = lambda *_: None
+        assert (await samples.statuses(OK)).values == [1005]
+    assert np.diff([sample.time for sample in samples]) == pytest.approx(0.05, abs=1e-4)
+
+
+async def test_a_stopped_counter_makes_the_old_values_missing():
+    counter = {"table": "input", "address": 0, "type": "uint16"}
+    async with Gateway() as gateway:
+        scans = count()
+        gateway.script = lambda *_: [next(scans), 7]
+        async with acquiring({"a": register("d", 1)}, modbus={"d": gateway.device(counter=counter)}) as samples:
+            await samples.statuses(OK)
+            gateway.script = lambda *_: [60_000, 7]
+            await samples.statuses(MISSING)
+            assert all(sample.status != OK for sample in await samples.more(10))
+            await samples.statuses(FAULT)
+
+
+async def test_a_restless_device_that_repeats_itself_is_frozen_without_a_counter():
+    async with Gateway() as gateway:
+        gateway.script = lambda *_: random.sample(range(1, 9999), 3)
+        tags = {name: register("d", i) for i, name in enumerate("abc")}
+        async with acquiring(tags, period_s=0.01, modbus={"d": gateway.device()}) as samples:
+            await samples.until(lambda _: len(gateway.requests) > 50)
+            gateway.script = lambda *_: [1, 2, 3]
+            await samples.statuses(FAULT, FAULT, FAULT)
+
+
+@pytest.mark.parametrize("rtu", [False, True])
+async def test_a_late_reply_is_never_another_tags_value(rtu):
+    tags = {"a": register("d", 1), "b": register("d", 50), "c": register("d", 90)}
+    async with Gateway(rtu) as gateway, acquiring(tags, modbus={"d": gateway.device(timeout_s=0.05)}) as samples:
+        for late in (0.06, 0.12, 0.16, 0.2, 0.3):
+            await samples.statuses(OK, OK, OK)
+            delays = [late]
+            gateway.delay = lambda _u, _f, address, _c, delays=delays: (
+                delays.pop() if delays and address == 50 else 0.004
+            )
+            await samples.statuses(MISSING, MISSING, MISSING)
+        await samples.statuses(OK, OK, OK)
+    assert only_right_values(samples, [1001, 1050, 1090])
+
+
+async def test_a_dead_unit_does_not_stall_the_others_on_its_gateway():
+    async with Gateway() as gateway:
+        gateway.script = lambda unit, *_: "silent" if unit == 1 else None
+        units = {"dead": gateway.device(1), "live": gateway.device(2)}
+        async with acquiring({"a": register("dead", 0), "b": register("live", 0)}, modbus=units) as samples:
+            await samples.statuses(LOST, OK)
+            gateway.requests.clear()
+            later = await samples.more(40)
+    assert np.mean([sample.status[1] == OK for sample in later]) > 0.7
+    assert sum(unit == 1 for unit, *_ in gateway.requests) <= 3
+
+
+async def test_requests_keep_to_the_cap_and_split_between_values():
+    tags = {f"t{i}": register("d", 2 * i, type="uint32") for i in range(4)}
+    async with Gateway() as gateway, acquiring(tags, modbus={"d": gateway.device(max_registers=5)}) as samples:
+        sample = await samples.statuses(OK, OK, OK, OK)
+    assert set(gateway.requests) == {(1, 4, 0, 4), (1, 4, 4, 4)}
+    assert sample.values[2] == 1004 * 65536 + 1005
+
+
+async def test_a_refused_register_costs_only_its_own_tag_and_is_named(caplog):
+    tags = {"a": register("d", 0), "absent": register("d", 1), "c": register("d", 2), "far": register("d", 4)}
+    async with Gateway() as gateway:
+        gateway.script = lambda _, address, n: 2 if {1, 3} & set(range(address, address + n)) else None
+        async with acquiring(tags, modbus={"d": gateway.device()}) as samples:
+            await samples.statuses(OK, FAULT, OK, OK)
+    assert "absent: Modbus exception 2" in caplog.text
+    assert not any(address <= 3 < address + n for _, _, address, n in gateway.requests)
+
+
+@pytest.mark.parametrize("reply", [[1], [1, 2, 3], 6], ids=["short", "long", "busy"])
+async def test_a_wrong_reply_is_missing_data(reply):
+    tags = {"a": register("d", 0), "b": register("d", 1)}
+    async with Gateway() as gateway, acquiring(tags, modbus={"d": gateway.device()}) as samples:
+        await samples.statuses(OK, OK)
+        gateway.script = lambda *_: reply
+        await samples.until(lambda _: samples.acquisition.dropped()["bad_reply"] > 3)
+    assert only_right_values(samples, [1000, 1001])
+
+
+async def test_modicon_references_reach_all_four_tables():
+    places = {"coil": "00002", "discrete": "10001", "input": "30003", "holding": "40001"}
+    tags = {name: {"device": "d", "modicon": place} for name, place in places.items()}
+    tags["input"] |= {"bit": 1}
+    tags["holding"] |= {"type": "int16", "scale": 0.5, "offset": 1}
+    async with Gateway() as gateway, acquiring(tags, modbus={"d": gateway.device()}) as samples:
+        assert (await samples.statuses(OK, OK, OK, OK)).values.tolist() == [1, 0, 1, 501]
+    assert set(gateway.requests) == {(1, 1, 1, 1), (1, 2, 0, 1), (1, 4, 2, 1), (1, 3, 0, 1)}
+
+
+async def test_sentinels_and_non_finite_values_are_faults():
+    tags = {"a": register("d", 0, type="int16", scale=0.1, sentinels=[-32768]), "b": register("d", 1, type="float32")}
+    async with Gateway() as gateway, acquiring(tags, modbus={"d": gateway.device()}) as samples:
+        gateway.script = lambda *_: [0x8000, 0x7F80, 0]
+        await samples.statuses(FAULT, FAULT)
+
+
+async def test_a_gateway_gets_one_connection_one_request_at_a_time_and_its_pauses():
+    async with Gateway() as gateway:
+        gateway.delay = lambda *_: 0.005
+        units = {f"u{unit}": gateway.device(unit, pause_s=0.02, timeout_s=5) for unit in (1, 2, 3)}
+        async with acquiring({name: register(name, 0) for name in units}, period_s=0.2, modbus=units) as samples:
+            assert (await samples.statuses(OK, OK, OK)).values.tolist() == [1000, 2000, 3000]
+            await samples.more(3)
+    assert (gateway.most_clients, gateway.overlaps) == (1, 0)
+    assert np.diff(gateway.times).min() >= 0.02
+
+
+async def test_a_serial_line(tmp_path):
+    async with Gateway(rtu=True) as gateway:
+        line = Child([program("socat"), f"pty,raw,echo=0,link={tmp_path / 'tty'}", f"tcp:127.0.0.1:{gateway.port}"])
+        units = {name: {"serial": str(tmp_path / "tty"), "unit": unit} for name, unit in (("x", 3), ("y", 4))}
+        try:
+            async with acquiring({"a": register("x", 7), "b": register("y", 7)}, period_s=0.2, modbus=units) as samples:
+                await samples.statuses(OK, OK)
+                gateway.script = lambda unit, *_: "silent" if unit == 3 else None
+                await samples.statuses(MISSING, OK)
+                gateway.script = lambda *_: None
+                await samples.statuses(OK, OK)
+        finally:
+            await asyncio.to_thread(line.stop)
+    assert only_right_values(samples, [3007, 4007])
+
+
+async def test_probe_shows_the_wire_address_the_words_and_the_other_orders():
+    tags = {"level": {"device": "d", "modicon": "40011", "type": "float32"}, "gone": register("d", 70)}
+    async with Gateway() as gateway:
+        gateway.script = lambda _, address, _n: 2 if address == 70 else [0xE979, 0x42F6]
+        lines = []
+        assert not await probe(site_and_model(tags, modbus={"d": gateway.device()})[0], 1, lines.append)
+    text = " ".join(" ".join(lines).split())
+    assert "function 3, holding 10 to 11: level" in text
+    assert "level d holding 10 E979 42F6 -1.883367e+25 ok CDAB=123.456 BADC=" in text
+    assert "gone d input 70 Modbus exception 2" in text

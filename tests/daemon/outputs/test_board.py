@@ -1,0 +1,62 @@
+"""What each output shows of a board."""
+
+import io
+import math
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from prometheus_client import generate_latest
+
+from helpers import judge, tanks_run
+from stillwell.formats.register_map import RegisterMap, read_register_map, write_csv
+from stillwell.formats.registers import decode
+from stillwell.outputs.board import Board
+from stillwell.outputs.hmi import HmiRegisters
+from stillwell.outputs.journal import Journal
+from stillwell.outputs.metrics import registry_for
+from stillwell.outputs.view import view
+from stillwell_sim.layout import tanks_site
+
+
+@pytest.fixture
+def board(bundle, detector, tmp_path):
+    source = SimpleNamespace(overdue_s=lambda: 0, dropped=Counter, skews=dict)
+    addresses = RegisterMap().covering(bundle.model)
+    board = Board(tanks_site(bundle.model, "modbus"), bundle, source, Journal(tmp_path, 1e6), addresses)
+    _, values = tanks_run(300)
+    values[150:, 0] += 0.2
+    for verdict in judge(detector, values):
+        board.post(verdict, 0)
+    return board
+
+
+async def test_a_stuck_loop_shows_no_old_value_and_keeps_its_alarms(board):
+    registers = HmiRegisters(board)
+    words = await registers.async_getValues(1, 4, 0, 106)
+    assert words[1:4] == [0, 1, 1]
+    assert decode(words[100:102], "float32") == pytest.approx(board.latest.estimate[0])
+    assert "stillwell_estimate{" in generate_latest(registry_for(board)).decode()
+
+    board.source.overdue_s = lambda: 60
+    stuck, metrics = await registers.async_getValues(1, 4, 0, 106), generate_latest(registry_for(board)).decode()
+    assert stuck[:4] == [words[0], 2, 1, 1]
+    assert math.isnan(decode(stuck[100:102], "float32"))
+    assert "stillwell_estimate{" not in metrics
+    assert "stillwell_healthy 0.0" in metrics
+    assert 'stillwell_sensor_suspect{sensor="L1"} 1.0' in metrics
+    assert not view(board, [])["healthy"]
+
+
+def test_addresses_stay_put_when_the_model_changes(bundle, tmp_path):
+    def addresses(model):
+        read_register_map(tmp_path).covering(model).save(tmp_path)
+        write_csv(read_register_map(tmp_path), model, text := io.StringIO())
+        return {row.split(",")[2]: row.split(",")[0] for row in text.getvalue().splitlines()[1:]}
+
+    model = bundle.model
+    before = addresses(model)
+    after = addresses(replace(model, states=("new", *model.states[::-1]), sensors=("extra", *model.sensors[2:])))
+    assert after.items() > before.items()
+    assert len(set(after.values())) == len(after)
