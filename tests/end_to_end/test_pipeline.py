@@ -68,7 +68,8 @@ def test_the_daemon_connects_only_where_its_site_file_says_and_leaves_a_will(tmp
         calls = re.findall(
             r'(connect|bind)\(\d+, \{sa_family=AF_INET6?, sin6?_port=htons\((\d+)\)[^"]*"([^"]+)"', trace.read_text()
         )
-        assert {host for _, _, host in calls} <= {"127.0.0.1", "::1"}
+        calls = [call for call in calls if call != ("bind", "0", "0.0.0.0")]  # the near end of a connection
+        assert {host for _, _, host in calls} == {"127.0.0.1"}
         own_pairs = sum(call == "bind" and port == "0" for call, port, _ in calls)  # paho wakes itself through one
         named = {device.port for device in read_site(site.file).modbus.values()} | {site.broker.address.port}
         reached = {int(port) for call, port, _ in calls if call == "connect"}

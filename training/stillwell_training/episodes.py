@@ -15,8 +15,8 @@ from stillwell_training.physics import Discriminator
 from stillwell_training.sources import Run, Source
 
 FAMILIES = {
-    "none": 0.10, "offset": 0.38, "coordinated": 0.19, "generated": 0.09, "freeze": 0.07, "replay": 0.07,
-    "noise": 0.04, "scale": 0.02, "actuator": 0.04,
+    "none": 0.09, "offset": 0.38, "coordinated": 0.19, "generated": 0.09, "freeze": 0.07, "replay": 0.07,
+    "noise": 0.04, "scale": 0.02, "actuator": 0.05,
 }  # fmt: skip
 LEAN_FAMILIES = {
     "coordinated": 0,

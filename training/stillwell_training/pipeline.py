@@ -25,8 +25,8 @@ from stillwell_training.thresholds import MONTH_S, QuietJob, set_thresholds, wat
 
 # The localizer's verdicts shape its own features, so it learns in rounds from runs that it steered.
 # Each round's runs are made while the round before is learned: (samples, optimizer steps).
-ROUNDS = ((25_000, 500), (30_000, 800), (70_000, 1500), (90_000, 2000), (100_000, 2000), (110_000, 5000))
-HELD_OUT_SAMPLES, QUIET_SAMPLES = 40_000, 20_000
+ROUNDS = ((15_000, 400), (20_000, 700), (55_000, 1300), (70_000, 1600), (80_000, 1800), (90_000, 4500))
+HELD_OUT_SAMPLES, QUIET_SAMPLES = 32_000, 18_000
 GENERATOR_STEPS = 1000
 JOBS = 8
 
@@ -47,12 +47,12 @@ class Plan:
 
     @classmethod
     def simulated(cls, model: Model) -> "Plan":
-        return cls(model, Simulation(model), Simulation(model), 300, MODEL_ERROR, sampling=1, trials=3)
+        return cls(model, Simulation(model), Simulation(model), 240, MODEL_ERROR, sampling=1, trials=3)
 
     @classmethod
     def recorded(cls, learned: Learned) -> "Plan":
         length = learned.model.samples(5 * 86_400, 120, 300)
-        return cls(learned.model, learned.learning, learned.held_out, length, 0, sampling=0.38, trials=10)
+        return cls(learned.model, learned.learning, learned.held_out, length, 0, sampling=0.5, trials=10)
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,7 @@ class Trained:
 def train(plan: Plan, pool: Executor, progress: Progress) -> Trained:
     model, rng = plan.model, np.random.default_rng(plan.seed)
     torch.manual_seed(plan.seed)
+    torch.set_flush_denormal(True)  # decayed weights would otherwise halve the speed
     torch.set_num_threads(1)  # the other cores run the detector
     tuning = untuned(model, plan.model_error)
     generator: bytes | None = None

@@ -22,7 +22,7 @@ from stillwell_training.sources import Run, Source
 
 MOST_WORKERS = 4
 LENGTHS = (0.5, 0.5, 0.5, 1, 1, 1, 1, 2, 3)  # of episodes, as multiples of the usual one
-EASY_SHARE, HARD_SHARE = 0.12, 0.35  # of the samples that the localizer gets right or wrong, the shares kept
+EASY_SHARE, HARD_SHARE = 0.15, 0.45  # of the samples that the localizer gets right or wrong, the shares kept
 
 
 @contextmanager

@@ -50,7 +50,7 @@ class Simulation:
             a, b = (1 + rng.normal(0, MODEL_ERROR, x.shape if each else ()) for x in (model.A, model.B))
             model = replace(model, A=eye + (model.A - eye) * a, B=model.B * b)
         plant = Plant(model, rng, Wander.random(self._swing * rng.uniform(0, 25), rng))
-        plant.run(int(rng.integers(300)))  # lets slow disturbances leave zero
+        plant.run(int(rng.integers(150)))  # lets slow disturbances leave zero
         return Run(plant.run(length)[1], np.zeros(len(model.tags)))
 
     def quiet(self, samples: int, rng: Random) -> list[Run]:

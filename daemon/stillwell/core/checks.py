@@ -6,7 +6,7 @@ import numpy as np
 
 from stillwell.core.coasting import SPANS
 from stillwell.core.features import SETTLING
-from stillwell.core.kalman import DIFFUSE, Kalman
+from stillwell.core.kalman import DIFFUSE, Gain, Kalman
 from stillwell.core.model import HORIZON, Floats, some
 from stillwell.core.tracker import DISCORD, Finding, Review, Track
 from stillwell.core.tuning import Tuning
@@ -19,9 +19,10 @@ LONGEST_PULL_S = 4 * 3600  # a pull summed over longer would keep the alarm on l
 FIT_SPAN_S = 86_400  # the published fit is a mean over about a day, so that it shows seasons, not incidents
 
 FAR = 1.0  # noise units; a sensor nearer the estimate than this does not dispute it
+GRAVE = 4.0  # noise units
 CONVICTION = 5.0  # standard deviations from the model's path that show who is wrong without any vote
 DOUBT_RATE = 1 / 8  # per sample
-CONTESTED = 0.15  # the chance that a disputing sensor is right, above which the estimate is degraded
+CONTESTED = 0.08  # the chance that a disputing sensor is right, above which the estimate is degraded
 WIDE = 4.0  # times a state's usual standard deviation, above which it is degraded
 
 
@@ -49,9 +50,10 @@ class Checks:
         # How far each state must move, at most, to explain one unit of each sensor's offset, squared.
         size = np.abs(model.C)
         self._reach = (size / np.maximum(size.max(axis=1, keepdims=True) ** 2, 1e-150)) ** 2
+        self._witnessed = model.C[nominal.weights.checked].any(axis=0)
         self._seen = model.C.any(axis=0)
         rates = np.hstack([model.A - np.eye(len(model.A)), model.B + model.B_next])
-        self._rate_errors = (tuning.model_error * rates) ** 2
+        self._rate_errors = (tuning.model_error / 2 * rates) ** 2  # an alarm takes about 7 of these
         self._trusts_dynamics = tuning.model_error > 0
         self._rate = 1 / model.samples(600, 3, 16) / len(model.sensors)
         self._fit_rate = 1 / model.samples(FIT_SPAN_S, 100, 100_000)
@@ -72,11 +74,15 @@ class Checks:
         """Each reading has the same weight, however few there are, and one wild sample raises no alarm."""
         return min(mean + self._rate * (min(squares, DISCORD * count) - count * mean), top)
 
-    def consistency(self, memory: CheckMemory, track: Track) -> Floats:
+    def consistency(self, memory: CheckMemory, track: Track, gain: Gain) -> Floats:
         """The statistics named in STATISTICS. They use no network."""
         # Rates that are a few percent off pull the estimate too, in proportion to what they multiply.
         tolerance = self._rate_errors @ np.concatenate([track.window.belief.x, track.inputs.peak]) ** 2
-        departure = track.pull.size**2 / (track.pull.variance + SPANS**2 * tolerance) * self._watched
+        size = track.pull.size
+        if memory.unpruned < self._all_top / WIND_UP:
+            # If a state's sensors were all set aside but agree with each other, the fault may be an actuator's.
+            size = size + (track.unpruned.x - track.window.belief.x) * (gain.weights.unbacked & self._witnessed)
+        departure = size**2 / (track.pull.variance + SPANS**2 * tolerance + gain.after.diagonal()) * self._watched
         return np.array([memory.disagreement, departure.max() ** 0.5, memory.unpruned])
 
     def grade(
@@ -97,7 +103,12 @@ class Checks:
             memory.doubt[memory.doubt < 1e-4] = 0
             (contested,) = (memory.doubt > CONTESTED).nonzero()
             if len(contested):
-                spread = (memory.doubt * traces.offset**2)[contested, None] * self._reach[contested]
+                # It can be right about a state only if every kept sensor of that state lies. But sensors that
+                # have captured the estimate look honest, so that is no comfort where much is at stake.
+                grave = outvoted | (np.abs(traces.offset) > GRAVE * gain.unit)
+                all_lie = 1 - ((review.safe * finding.kept)[:, None] * (self._reach > 0)).max(axis=0)
+                chance = np.minimum(memory.doubt[contested, None], np.maximum(all_lie, grave[contested, None]))
+                spread = chance * (chance > CONTESTED) * traces.offset[contested, None] ** 2 * self._reach[contested]
                 variance = variance + spread.max(axis=0)
                 degraded |= spread.any(axis=0)
 

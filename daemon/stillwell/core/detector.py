@@ -54,7 +54,8 @@ class Detector:
     def release(self, tags: Collection[str]) -> None:
         """Take tags that are no longer read out of the alarms, which could otherwise never clear."""
         for kind in NAMING:
-            self.memory.alarms.of(kind).active &= ~np.isin(self.model.tags, list(tags))
+            latches, which = self.memory.alarms.of(kind), np.isin(self.model.tags, list(tags))
+            latches.active[which] = latches.evidence[which] = 0
         self.memory.track.calm = b""
 
     @property
@@ -97,7 +98,7 @@ class Detector:
 
     def _assess(self, sample: Sample, finding: Finding, review: Review) -> Assessment:
         memory = self.memory
-        statistics = self._checks.consistency(memory.checks, memory.track)
+        statistics = self._checks.consistency(memory.checks, memory.track, finding.final.gain)
         alarms = self._alarms.update(memory.alarms, sample, finding, review, statistics, memory.track.traces.age)
         sd, qualities = self._checks.grade(memory.checks, memory.track, finding, review, memory.alarms.mismatching)
         quality = Quality(qualities[self.model.critical_states].max())

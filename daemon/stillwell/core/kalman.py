@@ -9,8 +9,8 @@ from scipy.linalg import lapack
 from stillwell.core.model import HORIZON, Floats, Mask, Model, some
 
 DIFFUSE = 1e8  # variance of a state that nothing has measured yet, in its noise units squared
-SETTLED = 1e-3  # the gain is reused once no variance changes by this share of itself or of its Q
-CACHED_NUMBERS = 1_000_000  # bounds the cache of sensor weights
+SETTLED = 3e-3  # the gain is reused once no variance changes by this share of itself or of its Q
+CACHED_NUMBERS = 50_000  # bounds the cache of sensor weights
 
 
 class Belief(NamedTuple):
@@ -155,7 +155,7 @@ class Kalman:
         self.model = model
         self.prior = Belief(model.setpoint, _prior_covariance(model))
         self._correlated = bool(np.count_nonzero(model.R) > len(model.R))
-        self._weights = lru_cache(max(8, CACHED_NUMBERS // model.R.size))(self._weigh)
+        self._weights = lru_cache(max(4, CACHED_NUMBERS // model.C.size))(self._weigh)
         self._last: tuple[Floats, Gain] | None = None
 
     def _weigh(self, used: bytes, added: bytes) -> Weights:

@@ -90,6 +90,10 @@ class Link:
             if unnumbered:
                 self._unanswered.add(device.unit)
             raise Silent(f"no answer from unit {device.unit} at {device.gateway}") from error
+        finally:
+            # pymodbus turns a cancellation into an error of its own, or loses it if the reply comes at once.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError
         if reply.isError():
             code = reply.exception_code
             fault = Silent if code in NO_SUCH_UNIT else Refused if code in NO_SUCH_REGISTER else BadReply

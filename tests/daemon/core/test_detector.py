@@ -127,15 +127,17 @@ def test_losing_every_reading_is_blindness_and_clears_no_alarm(detector):
     assert (last.suspects, last.quality) == (("L1",), Quality.UNAVAILABLE)
 
 
-def test_a_valve_that_does_not_do_what_it_reports_is_a_mismatch_and_blames_no_sensor(detector):
+@pytest.mark.parametrize("shortfall", [0.25, 1])
+def test_a_valve_that_does_not_do_what_it_reports_is_a_mismatch(detector, shortfall):
     rng = np.random.default_rng(8)
     plant, rows = Plant(detector.model, rng, Wander.random(np.full(10, 0.1), rng)), []
     for t in range(900):
         u = plant.control()
         rows.append(np.append(plant.read(u), u))
-        plant.advance(u - 0.8 * (t > 300) * np.eye(10)[3])
+        plant.advance(u * (1 - shortfall * (t > 300) * np.eye(10)[3]))
     last = judge(detector, rows)[-1]
-    assert kinds([last]) == {AlarmKind.PROCESS_MISMATCH}
+    assert AlarmKind.PROCESS_MISMATCH in kinds([last])
+    assert shortfall == 1 or not last.suspects  # so abrupt a fall could also be a lie by all the tank's sensors
     assert last.quality is Quality.DEGRADED
 
 

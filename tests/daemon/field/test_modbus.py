@@ -138,6 +138,14 @@ async def test_a_gateway_gets_one_connection_one_request_at_a_time_and_its_pause
     assert np.diff(gateway.times).min() >= 0.02
 
 
+async def test_polling_stops_with_a_request_in_flight():
+    async with Gateway() as gateway, asyncio.timeout(20):
+        gateway.script = lambda *_: "silent"
+        async with acquiring({"a": register("d", 0)}, modbus={"d": gateway.device(timeout_s=60)}) as samples:
+            await samples.until(lambda _: gateway.requests)
+    assert len(gateway.requests) == 1
+
+
 async def test_a_serial_line(tmp_path):
     async with Gateway(rtu=True) as gateway:
         line = Child([program("socat"), f"pty,raw,echo=0,link={tmp_path / 'tty'}", f"tcp:127.0.0.1:{gateway.port}"])

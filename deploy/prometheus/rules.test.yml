@@ -1,0 +1,51 @@
+# promtool test rules rules.test.yml
+rule_files: [rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: each alarm of the daemon fires its alert, and only while it is active
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stillwell", site="a"}', values: 1x20 }
+      - { series: 'stillwell_alarm_active{site="a", alarm="sensor_inconsistent"}', values: 0 1 0x18 }
+      - { series: 'stillwell_alarm_active{site="a", alarm="process_mismatch"}', values: 0 1 0x18 }
+      - { series: 'stillwell_alarm_active{site="a", alarm="blind"}', values: 0 1 0x18 }
+      - { series: 'stillwell_alarm_active{site="a", alarm="link_lost"}', values: 0 1 0x18 }
+      - { series: 'stillwell_journal_fault{site="a"}', values: 0 1 0x18 }
+      - { series: 'stillwell_reload_failed{site="a"}', values: 0x2 1x18 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 3m, exp_samples: [] }
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 1m
+        exp_samples:
+          - { labels: '{alertname="StillwellSensorInconsistent"}', value: 1 }
+          - { labels: '{alertname="StillwellProcessMismatch"}', value: 1 }
+          - { labels: '{alertname="StillwellBlind"}', value: 1 }
+          - { labels: '{alertname="StillwellReadingsMissing"}', value: 1 }
+          - { labels: '{alertname="StillwellJournalFault"}', value: 1 }
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{ labels: '{alertname="StillwellReloadFailed"}', value: 1 }]
+
+  - name: a daemon that is down or stuck is silent
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stillwell", site="down"}', values: 1 0x5 }
+      - { series: 'up{job="stillwell", site="stuck"}', values: 1x6 }
+      - { series: 'stillwell_healthy{job="stillwell", site="stuck"}', values: 1 0x5 }
+      - { series: 'up{job="stillwell", site="well"}', values: 1x6 }
+      - { series: 'stillwell_healthy{job="stillwell", site="well"}', values: 1x6 }
+    promql_expr_test:
+      - expr: count by (site) (ALERTS{alertname="StillwellDaemonSilent", alertstate="firing"})
+        eval_time: 3m
+        exp_samples: [{ labels: '{site="down"}', value: 1 }, { labels: '{site="stuck"}', value: 1 }]
+
+  - name: a model is stale only once it has fitted badly for days
+    interval: 5m
+    input_series:
+      - { series: 'stillwell_model_fit_ratio{site="stale"}', values: 2.5x700 }
+      - { series: 'stillwell_model_fit_ratio{site="incident"}', values: 4x280 1x420 }
+    promql_expr_test:
+      - expr: count by (site) (ALERTS{alertname="StillwellModelNoLongerFits", alertstate="firing"})
+        eval_time: 49h
+        exp_samples: [{ labels: '{site="stale"}', value: 1 }]
