@@ -1,6 +1,7 @@
 # Each target sets up what it needs in .venv, at the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
+BUNDLES := plant_sim/stillwell_sim/bundles
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
 .PHONY: demo test lint benchmark bundles
@@ -21,7 +22,9 @@ benchmark: .venv/has-dev
 	$(BIN)/python tests/benchmarks/speed.py $(ARGS)
 
 bundles: .venv/has-dev
-	$(BIN)/stillwell train --plant tanks --out plant_sim/stillwell_sim/bundles/tanks
+	$(BIN)/stillwell train --plant tanks --out $(BUNDLES)/tanks
+	$(BIN)/stillwell train --plant platoon --out $(BUNDLES)/platoon
+	$(BIN)/stillwell advise $(BUNDLES)/platoon $(BUNDLES)/platoon-costs.toml --out $(BUNDLES)/platoon-policy.json
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

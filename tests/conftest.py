@@ -5,9 +5,9 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from helpers import TANKS
 from stillwell.formats.bundle import read_bundle
 from stillwell.localizer import load_detector
-from stillwell_sim import tanks
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -16,7 +16,7 @@ threadpool_limits(1)
 
 @pytest.fixture(scope="session")
 def bundle():
-    return read_bundle(tanks.BUNDLE)
+    return read_bundle(TANKS)
 
 
 @pytest.fixture

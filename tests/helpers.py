@@ -12,7 +12,10 @@ from click.testing import CliRunner
 from stillwell.cli import main
 from stillwell.core.model import Model
 from stillwell.core.values import Sample
+from stillwell_sim.plants import BUNDLES
 from stillwell_sim.tanks import tanks_plant
+
+TANKS = BUNDLES / "tanks"
 
 
 def program(name):

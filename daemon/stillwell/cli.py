@@ -149,9 +149,16 @@ def alarms(site: Path, as_json: bool, incident: int | None, out: Path) -> None:
 @click.option("--out", type=PATH, metavar="DIR", required=True, help="Gets one result, <stem>.csv, for each file.")
 @click.option("--pruning", type=click.Choice(["risk", "paper"]), help="In place of the bundle's rule.")
 @click.option("--report", is_flag=True, help="Also write <stem>.html, which shows each incident.")
+@click.option("--policy", type=PATH, help="From `stillwell advise`; adds a column of advice.")
 @history_options
 def replay(
-    bundle: Path, files: tuple[Path, ...], out: Path, pruning: str | None, report: bool, options: Options
+    bundle: Path,
+    files: tuple[Path, ...],
+    out: Path,
+    pruning: str | None,
+    report: bool,
+    policy: Path | None,
+    options: Options,
 ) -> None:
     """Run the detector over recorded files, each from a fresh start, or over an exported incident."""
     from stillwell.core.pruning import Rule
@@ -159,4 +166,4 @@ def replay(
     from stillwell.replay import replay
 
     rule = Rule(pruning) if pruning else None
-    replay(read_bundle(bundle), rule, files, out, options, report, lambda line: click.echo(line, err=True))
+    replay(read_bundle(bundle), rule, files, out, options, report, policy, lambda line: click.echo(line, err=True))

@@ -14,6 +14,7 @@ from stillwell.formats.bundle import Bundle
 from stillwell.formats.files import staging
 from stillwell.formats.history.grid import History, read_history
 from stillwell.formats.history.options import Options
+from stillwell.formats.policy import read_advisor
 from stillwell.formats.recording import read_recording
 from stillwell.formats.results import write_result
 from stillwell.localizer import load_detector
@@ -56,6 +57,7 @@ def replay(
     out: Path,
     options: Options,
     report: bool,
+    policy: Path | None,
     say: Callable[[str], None],
 ) -> None:
     """Write a result for every file, or for none."""
@@ -73,7 +75,12 @@ def replay(
             for note in notes:
                 say(f"{path}: {note}")
             incidents = Incidents(model)
-            write_result(scratch / f"{path.stem}.csv", model, map(incidents.watch, verdicts))
+            write_result(
+                scratch / f"{path.stem}.csv",
+                model,
+                map(incidents.watch, verdicts),
+                read_advisor(policy, bundle) if policy else None,
+            )
             say(f"{path}: {incidents.qualities.total()} samples, {incidents.summary}")
             if report:
                 from stillwell.reports.replay import write_replay_report

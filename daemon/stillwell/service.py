@@ -13,6 +13,7 @@ from stillwell.core.values import Alarm, Sample, Verdict
 from stillwell.errors import BadInput, Unavailable
 from stillwell.field.acquisition import Acquisition
 from stillwell.formats.messages import alarm_message, alarm_of, changes
+from stillwell.formats.policy import read_advisor
 from stillwell.formats.register_map import RegisterMap, read_register_map
 from stillwell.formats.site import Site, bundle_of, read_site
 from stillwell.localizer import load_detector
@@ -32,6 +33,7 @@ class Settings:
         self.site = site = read_site(path)
         self.bundle = bundle_of(path, site)
         self.detector = load_detector(self.bundle, site.pruning)
+        self.advisor = read_advisor(site.policy, self.bundle) if site.policy else None
         self.stored = read_register_map(site.state_dir) if site.publish.modbus else RegisterMap()
 
 
@@ -100,6 +102,9 @@ class Service:
         self._journal.most_bytes = site.journal_mb * 2**20
         board.site, board.bundle, board.source = site, bundle, self._acquisition
         board.alarms, board.reload_failed = self._detector.alarms, False
+        if settings.advisor and board.advisor:
+            settings.advisor.left = board.advisor.left
+        board.advisor = settings.advisor
         self._allot(site, settings.stored)
         model = bundle.model
         log.info(
@@ -131,6 +136,7 @@ class Service:
         for change, alarm in changes(self._announced, verdict.alarms):
             log.warning("%s %s %s", alarm.kind, change, " ".join(alarm.tags))
             message = alarm_message(bundle.model, alarm, verdict)
+            message |= {"advice": advice.value} if (advice := self._board.advice) else {}
             event = self._journal.add({"event": change} | message | {"bundle_sha256": bundle.sha256})
             if change == "raised":
                 self._recorder.raised(event["incident"], alarm.onset)

@@ -18,19 +18,32 @@ KINDS = "bias, ramp, scale, freeze, replay, noise, oscillation, coordinated, gen
 control_option = click.option("--control", type=PATH, help="The emulator's socket, if several are running.")
 
 
+def known_plant(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
+    from stillwell_sim.plants import PLANTS
+
+    if name is not None and name not in PLANTS:
+        raise click.BadParameter(f"must be {' or '.join(PLANTS)}")
+    return name
+
+
+plant_option = click.option("--plant", metavar="NAME", callback=known_plant, help="tanks, the default, or platoon.")
+
+
 @click.command()
 @click.option("--seconds", type=SECONDS, help="Stop after this long.")
-def demo(seconds: float | None) -> None:
+@plant_option
+def demo(seconds: float | None, plant: str | None) -> None:
     """Run a broker, the emulator and the daemon, with scripted attacks."""
     from stillwell_sim.demo import run_demo
 
     start_logging()
-    until_stopped(run_demo(seconds, click.echo))
+    until_stopped(run_demo(plant or "tanks", seconds, click.echo))
 
 
 @click.command()
 @click.argument("scenario", type=PATH, required=False)
 @click.option("--seconds", type=SECONDS, help="Stop after this much of the plant's time.")
+@plant_option
 @click.option("--seed", type=click.IntRange(0))
 @click.option("--transport", type=click.Choice(["modbus", "mqtt", "both"]), help="For the site file written.")
 @click.option(
@@ -42,13 +55,13 @@ def demo(seconds: float | None) -> None:
 @click.option("--record", type=PATH, help="Serve nothing; write the run to this CSV, and its truth beside it.")
 @control_option
 def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
-    """Emulate RTUs on loopback: the ten tanks, or what the file SCENARIO describes."""
+    """Emulate RTUs on loopback: a built-in plant, or what the file SCENARIO describes."""
     from stillwell.formats.files import blaming
     from stillwell_sim import process
     from stillwell_sim.emulator import Emulator
     from stillwell_sim.scenario import Scenario, read_scenario
 
-    changes = {key: value for key in ("seconds", "seed", "transport") if (value := given.pop(key)) is not None}
+    changes = {key: value for key in ("seconds", "plant", "seed", "transport") if (value := given.pop(key)) is not None}
     with blaming(scenario or "the options"):
         plant = process.Process(
             (read_scenario(scenario) if scenario else Scenario()).unrolled().model_copy(update=changes)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from stillwell.formats.site import LOOPBACK, Address, Broker, Publish, Site
 from stillwell.modbus_server import serve_modbus
 from stillwell_sim.children import LocalBroker
 from stillwell_sim.faults import Faults
-from stillwell_sim.layout import rehearsal_site, tanks_site
+from stillwell_sim.layout import built_in_site, rehearsal_site
+from stillwell_sim.plants import BUNDLES, PLANTS
 from stillwell_sim.process import Process, Scan
 from stillwell_sim.rtus import WRITE_REGISTERS, Gateway
 from stillwell_sim.telemetry import Telemetry
@@ -38,9 +40,9 @@ class Emulator:
             raise ValueError(f"speed: at most {self.model.period_s / SHORTEST_PERIOD_S:g} for this plant")
         if process.site:
             self.layout = self._registers = self._topics = rehearsal_site(process.site)
-        else:  # the tanks are served both ways, whichever way the daemon reads them
-            self.layout = tanks_site(self.model, scenario.transport)
-            self._registers, self._topics = tanks_site(self.model, "modbus"), tanks_site(self.model, "mqtt")
+        else:  # it is served both ways, whichever way the daemon reads it
+            served = partial(built_in_site, PLANTS[scenario.plant].site, self.model)
+            self.layout, self._registers, self._topics = served(scenario.transport), served("modbus"), served("mqtt")
         self.faults = Faults(scenario.fault, self.layout)
         self.timeline = Timeline(self.model.period_s / scenario.speed)
         self.origin = math.inf  # the position of the first scan
@@ -55,7 +57,7 @@ class Emulator:
     def needs_broker(self) -> bool:
         scenario = self.process.scenario
         restarts = any(fault.kind == "broker_restart" for fault in scenario.fault)
-        return bool(self.layout.mqtt_tags) or restarts or scenario.controller in ("daemon", "unprotected")
+        return bool(self.layout.mqtt_tags) or restarts or scenario.controller not in ("plc", "external")
 
     async def listen(
         self, stack: AsyncExitStack, first_port: int, broker: Address | LocalBroker | None, telemetry: bool = True
@@ -103,6 +105,8 @@ class Emulator:
             key = "value" if controller == "daemon" else "unprotected"
             estimate = np.array([message["states"][state][key] for state in self.model.states], float)
             self.process.believe(self.scan_at(message["time"]), estimate)
+        elif kind == "estimate" and controller == "advice":
+            self.process.advise(message.get("advice"))
         self.on_message(kind, message)
 
     def scan_at(self, time: str) -> int:
@@ -112,10 +116,12 @@ class Emulator:
     def site(self, http: Address | None) -> Site:
         """The site file with which a daemon watches this emulator."""
         devices = {name: d.model_copy(update={"port": self._ports[d.port]}) for name, d in self.layout.modbus.items()}
+        scenario = self.process.scenario
         return self.layout.model_copy(
             update={
                 "bundle": self.process.bundle.folder.resolve(),
-                "speed": self.process.scenario.speed,
+                "speed": scenario.speed,
+                "policy": BUNDLES / f"{scenario.plant}-policy.json" if scenario.controller == "advice" else None,
                 "modbus": devices,
                 "mqtt": self._broker and Broker(host=self._broker.host, port=self._broker.port),
                 "publish": Publish(mqtt=PREFIX if self._broker else None, http=http),

@@ -1,5 +1,6 @@
-"""Which registers and topics the emulator serves: the ten tanks' own, or a user's with the hosts replaced."""
+"""Which registers and topics the emulator serves: a built-in plant's own, or a user's with the hosts replaced."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,28 +15,27 @@ from stillwell_sim.scenario import Transport
 UNBOUND = Broker(host=LOOPBACK)  # stands in until the emulator knows its broker
 
 
-def _tank_of(tag: str) -> int:
-    """L3, P3_5 and V3 are all wired to the third tank's RTU."""
-    return int(tag[1:].partition("_")[0])
+def _station_of(tag: str) -> int:
+    """The first number in its name: L3, P3_5 and V3 are all wired to the third tank's RTU."""
+    return int(re.findall(r"\d+", tag)[0])
 
 
-def tanks_site(model: Model, transport: Transport) -> Site:
-    """Each RTU has its scan counter in input registers 0 and 1, then its sensors and its valve as floats."""
-    counter = Register(table="input", address=0, type="uint32")
+def built_in_site(name: str, model: Model, transport: Transport) -> Site:
+    """Each RTU has its scan counter in input registers 0 and 1, then its sensors and its inputs as floats."""
+    counter, stations = Register(table="input", address=0, type="uint32"), sorted(set(map(_station_of, model.tags)))
     devices: dict[str, Device] = {}
     tags: dict[str, Tag] = {}
-    for name in model.tags:
-        tank = _tank_of(name)
-        if transport == "mqtt" or (transport == "both" and tank > 5):
-            topic = "plant/upper" if tank <= 5 else "plant/lower"
-            tags[name] = MqttTag(topic=topic, field=name, time_field="time")
+    for tag in model.tags:
+        place = stations.index(_station_of(tag))
+        lower = 2 * place >= len(stations)
+        if transport == "mqtt" or (transport == "both" and lower):
+            tags[tag] = MqttTag(topic="plant/lower" if lower else "plant/upper", field=tag, time_field="time")
         else:
-            rtu = f"rtu{tank}"
-            devices[rtu] = Device(host=LOOPBACK, port=tank, counter=counter, counts_samples=True)
-            address = 2 + 2 * sum(isinstance(tag, ModbusTag) and tag.device == rtu for tag in tags.values())
-            tags[name] = ModbusTag(device=rtu, table="input", address=address, type="float32")
-    mqtt = None if transport == "modbus" else UNBOUND
-    return Site(name="ten-tanks", bundle=Path(), modbus=devices, mqtt=mqtt, tags=tags)
+            rtu = f"rtu{stations[place]}"
+            devices[rtu] = Device(host=LOOPBACK, port=place + 1, counter=counter, counts_samples=True)
+            address = 2 + 2 * sum(isinstance(other, ModbusTag) and other.device == rtu for other in tags.values())
+            tags[tag] = ModbusTag(device=rtu, table="input", address=address, type="float32")
+    return Site(name=name, bundle=Path(), modbus=devices, mqtt=None if transport == "modbus" else UNBOUND, tags=tags)
 
 
 def rehearsal_site(site: Site) -> Site:
@@ -54,7 +54,15 @@ def rehearsal_site(site: Site) -> Site:
         for name, device in site.modbus.items()
     }
     mqtt = UNBOUND if site.mqtt_tags else None
-    return Site(name=site.name, bundle=Path(), pruning=site.pruning, modbus=devices, mqtt=mqtt, tags=site.tags)
+    return Site(
+        name=site.name,
+        bundle=Path(),
+        pruning=site.pruning,
+        out_of_service=site.out_of_service,
+        modbus=devices,
+        mqtt=mqtt,
+        tags=site.tags,
+    )
 
 
 def write_site(path: Path, site: Site) -> None:

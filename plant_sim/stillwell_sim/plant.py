@@ -49,6 +49,7 @@ class Plant:
 
     def __init__(self, model: Model, rng: Random, wander: Wander, disturbance: Disturbance | None = None):
         self.model, self.wander, self.scan = model, wander, 0
+        self.fallback = False  # for a plant that has a second controller
         self._rng = rng
         process = square_root(model.Q)
         self._disturbance = disturbance or (lambda rng: process @ rng.standard_normal(len(process)))
@@ -67,6 +68,9 @@ class Plant:
         model, target = self.model, self.target(self.scan)
         forward = self._inverse @ (self.target(self.scan + 1) - model.A @ target - model.offset)
         return np.asarray(forward - self.gain @ ((self._x if believed is None else believed) - target))
+
+    def hear(self, reported: Floats) -> None:
+        """The tags as reported, lies included, for a controller that acts on them."""
 
     def state(self, u: Floats) -> Floats:
         return np.asarray(self._x + self.model.B_next @ u)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from stillwell.core.advice import Advice
 from stillwell.core.model import Floats, Mask
 from stillwell.formats.bundle import read_bundle
 from stillwell.formats.files import staging
@@ -15,9 +16,9 @@ from stillwell.formats.history.options import Options
 from stillwell.formats.messages import iso
 from stillwell.formats.results import as_text, number_cells, write_readings
 from stillwell.formats.site import bundle_of, read_site
-from stillwell_sim import tanks
 from stillwell_sim.falsifier import Falsifier
 from stillwell_sim.plant import Plant, Wander, gentle_gain
+from stillwell_sim.plants import BUNDLES, PLANTS
 from stillwell_sim.scenario import Scenario
 
 STALE_SCANS = 100  # after which the controller stops steering by an estimate
@@ -39,7 +40,11 @@ class Process:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario = scenario.unrolled()
         self.site = read_site(scenario.site) if scenario.site else None
-        self.bundle = bundle_of(scenario.site, self.site) if scenario.site and self.site else read_bundle(tanks.BUNDLE)
+        self.bundle = (
+            bundle_of(scenario.site, self.site)
+            if scenario.site and self.site
+            else read_bundle(BUNDLES / scenario.plant)
+        )
         self.model = model = self.bundle.model
         plant_rng, attack_rng = np.random.default_rng(scenario.seed).spawn(2)
         self.length = round(scenario.seconds / model.period_s) if scenario.seconds else math.inf
@@ -56,7 +61,7 @@ class Process:
         elif not self.bundle.tuning.model_error:
             raise ValueError("history: a model learned from history cannot be simulated; give a history to play")
         still = Wander.random(np.zeros(len(model.states)), plant_rng)
-        self._plant = Plant(model, plant_rng, still) if self.site else tanks.tanks_plant(plant_rng)
+        self._plant = Plant(model, plant_rng, still) if self.site else PLANTS[scenario.plant].start(plant_rng)
         if scenario.controller in ("daemon", "unprotected"):
             self._plant.gain = gentle_gain(model.A, model.B)  # a fast loop is unstable with the network's delay
         self._error: tuple[int, Floats] | None = None
@@ -73,9 +78,12 @@ class Process:
         """Tell the controller what the daemon made of an earlier scan."""
         self._error = scan, np.nan_to_num(estimate - self._plant.target(scan))
 
+    def advise(self, advice: str | None) -> None:
+        self._plant.fallback = advice == Advice.FALLBACK
+
     def _inputs(self) -> Floats:
         plant, controller = self._plant, self.scenario.controller
-        if controller in ("plc", "external"):
+        if controller in ("plc", "external", "advice"):
             return np.where(np.isnan(self.commands), plant.control(), self.commands)
         fresh = self._error and plant.scan - self._error[0] < STALE_SCANS
         return plant.control(plant.target(plant.scan) + (self._error[1] if self._error and fresh else 0))
@@ -89,7 +97,9 @@ class Process:
                 plant.advance(u)
             else:
                 state, target, honest = unknown, unknown, self._history[number]
-            yield Scan(number, state, target, *self.falsifier.forge(honest))
+            values, attacked = self.falsifier.forge(honest)
+            plant.hear(values)
+            yield Scan(number, state, target, values, attacked)
 
 
 def record(process: Process, path: Path) -> Path:

@@ -9,12 +9,13 @@ from stillwell.formats.files import Strict, read_toml
 from stillwell.formats.site import beside
 from stillwell.formats.tags import Lower
 from stillwell_sim.attacks import Kind
+from stillwell_sim.plants import PLANTS
 
 FaultKind = Literal[
     "dead", "late", "short", "exception", "frozen", "sentinel", "broker_restart", "retained", "clock_jump"
 ]
 Transport = Literal["modbus", "mqtt", "both"]
-Controller = Literal["plc", "external", "daemon", "unprotected"]
+Controller = Literal["plc", "external", "daemon", "unprotected", "advice"]
 MOST_EVENTS = 100_000
 
 
@@ -66,9 +67,10 @@ class Scenario(Strict):
     seed: int = Field(0, ge=0)
     seconds: float | None = Field(None, gt=0)
     repeat: int = Field(1, ge=1)
-    transport: Transport = "modbus"  # how the daemon reads the ten tanks
+    plant: str = "tanks"
+    transport: Transport = "modbus"  # how the daemon reads it
     controller: Controller = "plc"
-    site: Path | None = None  # serve this site's tags and model, and not the ten tanks
+    site: Path | None = None  # serve this site's tags and model, and not a built-in plant
     history: tuple[Path, ...] = ()  # play these, and do not simulate
     timezone: str | None = None
     speed: float = Field(1, gt=0)
@@ -77,6 +79,10 @@ class Scenario(Strict):
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
+        if self.plant not in PLANTS:
+            raise ValueError(f"plant: must be {' or '.join(PLANTS)}")
+        if self.controller == "advice" and (self.site or not PLANTS[self.plant].has_fallback):
+            raise ValueError("controller: this plant has no fallback to take advice about")
         if self.history and self.controller != "plc":
             raise ValueError("controller: a recorded history cannot be steered")
         if self.repeat > 1 and not self.seconds:

@@ -5,15 +5,11 @@ The paper prints no matrices. The rates are those of the authors' public simulat
 the demand are our choices.
 """
 
-from pathlib import Path
-
 import numpy as np
 from scipy.linalg import expm
 
 from stillwell.core.model import Model
 from stillwell_sim.plant import Plant, Random, Wander
-
-BUNDLE = Path(__file__).parent / "bundles" / "tanks"
 
 COUNT = 10
 PERIOD_S = 0.01

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from helpers import refusal, stillwell
+from helpers import TANKS, refusal, stillwell
 from stillwell.formats.model_file import model_json, read_model
 from stillwell_sim import tanks
 
@@ -24,7 +24,7 @@ def rows(path):
 
 
 def test_replay_names_the_sensor_and_follows_the_truth(recording, tmp_path):
-    assert stillwell("replay", tanks.BUNDLE, recording, "--out", tmp_path, "--report").exit_code == 0
+    assert stillwell("replay", TANKS, recording, "--out", tmp_path, "--report").exit_code == 0
     result, truth = rows(tmp_path / "run.csv"), rows(recording.with_suffix(".truth.csv"))
     assert [row["time"] for row in result] == [row["time"] for row in truth]
     assert list(result[0])[:5] == ["time", "alarm", "quality", "suspects", "estimate.h1"]
@@ -36,24 +36,24 @@ def test_replay_names_the_sensor_and_follows_the_truth(recording, tmp_path):
 
 def test_one_bad_file_leaves_no_output(recording, tmp_path):
     (tmp_path / "bad.csv").write_text(recording.read_text().replace("L7", "L77", 1))
-    message = refusal("replay", tanks.BUNDLE, recording, tmp_path / "bad.csv", "--out", tmp_path / "out")
+    message = refusal("replay", TANKS, recording, tmp_path / "bad.csv", "--out", tmp_path / "out")
     assert "bad.csv: has no readings for L7" in message
     assert [path.name for path in tmp_path.iterdir()] == ["bad.csv"]
 
 
 def test_replay_does_not_overwrite_its_input(recording):
-    assert "would overwrite an input" in refusal("replay", tanks.BUNDLE, recording, "--out", recording.parent)
+    assert "would overwrite an input" in refusal("replay", TANKS, recording, "--out", recording.parent)
 
 
 @pytest.mark.parametrize("name", ["model.json", "localizer.onnx", "calibration.json", "manifest.json"])
 def test_a_damaged_bundle_is_refused(recording, tmp_path, name):
-    copy = shutil.copytree(tanks.BUNDLE, tmp_path / "bundle")
+    copy = shutil.copytree(TANKS, tmp_path / "bundle")
     (copy / name).write_bytes((copy / name).read_bytes()[:-20])
     assert name in refusal("replay", copy, recording, "--out", tmp_path / "out")
 
 
 def test_replay_does_not_need_the_generator(recording, tmp_path):
-    copy = shutil.copytree(tanks.BUNDLE, tmp_path / "bundle", ignore=shutil.ignore_patterns("generator.onnx"))
+    copy = shutil.copytree(TANKS, tmp_path / "bundle", ignore=shutil.ignore_patterns("generator.onnx"))
     assert stillwell("replay", copy, recording, "--out", tmp_path / "out").exit_code == 0
 
 
@@ -78,13 +78,13 @@ def test_a_bad_model_is_refused(tmp_path, change, message):
 
 
 def test_the_shipped_bundle_is_for_the_emulators_plant():
-    shipped, plant = read_model(tanks.BUNDLE / "model.json"), tanks.tanks_model()
+    shipped, plant = read_model(TANKS / "model.json"), tanks.tanks_model()
     assert shipped.tags == plant.tags
     for name in "ABCQR":
         assert getattr(shipped, name) == pytest.approx(getattr(plant, name))
 
 
-SITE = f'name = "x"\nbundle = "{tanks.BUNDLE}"\n[modbus.a]\nhost = "127.0.0.1"\n[tags]\n'
+SITE = f'name = "x"\nbundle = "{TANKS}"\n[modbus.a]\nhost = "127.0.0.1"\n[tags]\n'
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import yaml
 
-from helpers import eventually, program
+from helpers import TANKS, eventually, program
 from live import Site
 from stillwell.formats.site import bundle_of, read_site
-from stillwell_sim import tanks
 from stillwell_sim.children import free_address, is_listening
 from stillwell_sim.emulator import Emulator
 from stillwell_sim.process import Process
@@ -84,7 +83,7 @@ def test_the_compose_file_mounts_what_exists_and_publishes_only_on_loopback():
 
 def test_the_shipped_sites_and_scenarios_load():
     assert len(read_site(DEPLOY / "example/site.toml").tags) == 4
-    site = read_site(DEPLOY / "compose/site.toml").model_copy(update={"bundle": tanks.BUNDLE})
+    site = read_site(DEPLOY / "compose/site.toml").model_copy(update={"bundle": TANKS})
     assert bundle_of(DEPLOY, site)
     assert Emulator(Process(read_scenario(DEPLOY / "compose/scenario.toml"))).layout.tags == site.tags
     for path in (DEPLOY / "scenarios").iterdir():

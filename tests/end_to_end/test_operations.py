@@ -12,9 +12,8 @@ import time
 
 import pytest
 
-from helpers import eventually, stillwell
+from helpers import TANKS, eventually, stillwell
 from live import Site, mbpoll, polled
-from stillwell_sim import tanks
 from stillwell_sim.children import free_address
 
 
@@ -66,7 +65,7 @@ def test_an_alarm_and_its_distrust_survive_a_restart_and_the_incident_replays(tm
     assert "sensor_inconsistent" in stillwell("alarms", site.file).stdout
     assert stillwell("alarms", site.file, "--export", number, "--out", tmp_path).exit_code == 0
     files = [tmp_path / f"incident-{number}{end}" for end in (".json", "-readings.csv")]
-    assert stillwell("replay", tanks.BUNDLE, *files, "--out", tmp_path / "out").exit_code == 0
+    assert stillwell("replay", TANKS, *files, "--out", tmp_path / "out").exit_code == 0
     rows = list(csv.DictReader(io.StringIO((tmp_path / "out" / f"incident-{number}.csv").read_text())))
     assert rows[0]["time"] < events[0]["onset"]
     assert next(row["time"] for row in rows if row["suspects"]) == events[0]["time"]
@@ -90,9 +89,9 @@ def test_a_reload_takes_a_sensor_out_of_service_and_a_bad_one_changes_nothing(tm
             assert (site.metrics()["stillwell_reload_failed"], site.suspects()) == (1, {"L2"})
             site.file.write_text(good)
 
-        retrained = shutil.copytree(tanks.BUNDLE, tmp_path / "retrained")
+        retrained = shutil.copytree(TANKS, tmp_path / "retrained")
         (retrained / "manifest.json").write_text((retrained / "manifest.json").read_text() + "\n")
-        site.file.write_text(good.replace(str(tanks.BUNDLE), str(retrained)))
+        site.file.write_text(good.replace(str(TANKS), str(retrained)))
         for top, suspects in (("", {"L2"}), ('out_of_service = ["L2"]', set())):
             site.edit(top)
             loads = site.log().count("watching")

@@ -1,10 +1,9 @@
 from dataclasses import replace
 
 from browser import chromium
-from helpers import eventually
+from helpers import TANKS, eventually
 from live import Site
-from stillwell.formats.bundle import LOCALIZER, write_bundle
-from stillwell_sim import tanks
+from stillwell.formats.bundle import write_bundle
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -12,7 +11,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 def test_the_page_shows_the_attacked_sensor_as_text_and_goes_stale(tmp_path, bundle):
     model = replace(bundle.model, sensors=(MARKUP, *bundle.model.sensors[1:]))
     (tmp_path / "bundle").mkdir()
-    write_bundle(tmp_path / "bundle", model, bundle.tuning, {LOCALIZER: bundle.localizer}, 0, {})
+    write_bundle(tmp_path / "bundle", model, bundle.tuning, bundle.networks, 0, {})
     with Site(tmp_path) as site, chromium() as browser:
 
         def shown(selector):
@@ -20,7 +19,7 @@ def test_the_page_shows_the_attacked_sensor_as_text_and_goes_stale(tmp_path, bun
             script = f"return {found}.filter(e => e.checkVisibility()).map(e => e.innerText)"
             return " ".join(browser.execute_script(script, selector))
 
-        text = site.file.read_text().replace("[tags.L1]", f'[tags."{MARKUP}"]').replace(str(tanks.BUNDLE), "bundle")
+        text = site.file.read_text().replace("[tags.L1]", f'[tags."{MARKUP}"]').replace(str(TANKS), "bundle")
         site.file.write_text(text)
         site.start()
         browser.get(f"http://{site.http}/")

@@ -10,14 +10,14 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from stillwell.core.model import Mask
 from stillwell.errors import BadInput
-from stillwell.formats.bundle import LOCALIZER, MANIFEST, write_bundle
+from stillwell.formats.bundle import MANIFEST, write_bundle
 from stillwell.formats.files import blaming, staging
 from stillwell.formats.history.grid import History, read_history
 from stillwell.formats.history.options import Options
 from stillwell.formats.history.times import DAY, SECOND, parse_times, to_utc
 from stillwell.formats.tag_list import read_meanings
 from stillwell_training.history import Learned, learn
-from stillwell_training.pipeline import Plan, train
+from stillwell_training.pipeline import Plan, Trainer
 from stillwell_training.report import gist, write_report
 from stillwell_training.rollouts import workers
 from stillwell_training.survey import survey
@@ -64,14 +64,17 @@ def learn_from_files(
         return learn(history, meanings, excluded, np.random.default_rng(seed))
 
 
+def progress_bars() -> Progress:
+    return Progress(TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn(), console=Console(stderr=True))
+
+
 def make_bundle(plan: Plan, out: Path, notes: Sequence[str]) -> list[str]:
     """Gives the report's gist."""
-    columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
-    with staging(out) as scratch, workers() as pool, Progress(*columns, console=Console(stderr=True)) as progress:
-        trained = train(plan, pool, progress)
+    with staging(out) as scratch, workers() as pool, progress_bars() as progress:
+        trained = Trainer(plan, pool, progress).train()
         task = progress.add_task("Trying a lie on each sensor", total=1)
-        localizer, rng = trained.networks[LOCALIZER], np.random.default_rng([plan.seed, 1])
-        protections = survey(plan.model, trained.tuning, localizer, plan.held_out, plan.trials, pool, rng)
+        rng = np.random.default_rng([plan.seed, 1])
+        protections = survey(plan.model, trained.tuning, trained.networks, plan.held_out, plan.trials, pool, rng)
         progress.advance(task)
         measured = trained.measured
         measured["protection"] = {each.sensor: each.level for each in protections}

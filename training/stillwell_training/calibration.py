@@ -1,6 +1,7 @@
 """The confidence vector, calibrated probabilities and alarm thresholds, all from held-out runs."""
 
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from scipy.optimize import minimize
@@ -11,7 +12,9 @@ from stillwell.core.checks import STATISTICS
 from stillwell.core.model import Floats, Model
 from stillwell.core.pruning import Rule
 from stillwell.core.tuning import Tuning
-from stillwell_training.rollouts import Examples
+from stillwell.localizer import make_detector
+from stillwell_training.episodes import Episodes
+from stillwell_training.rollouts import Examples, Job, verdicts
 
 
 def untuned(model: Model, model_error: float) -> Tuning:
@@ -52,3 +55,15 @@ def calibrate(tuning: Tuning, held_out: Examples) -> tuple[Tuning, dict[str, flo
     }
     confidence = np.minimum(right.sum(axis=0) / np.maximum(weight.sum(axis=0), 1e-300), 1)
     return replace(tuning, confidence=confidence, slope=float(line[0]), intercept=float(line[1])), figures
+
+
+def detection_trials(job: Job, networks: dict[str, bytes]) -> list[bool]:
+    """For each episode with a lie beyond three noise units: whether an alarm is raised while it lasts."""
+    rng, found = np.random.default_rng(job.seed), []
+    episodes, detector = Episodes(job.model, job.source, job.generator), make_detector(job.model, job.tuning, networks)
+    for _ in range(max(job.samples // job.length, 1)):
+        episode = episodes.draw(job.length, rng)
+        lying = np.flatnonzero((np.abs(episode.lie) > 3 * episodes.unit).any(axis=1))
+        if len(lying) > 2 * raise_delay(job.model):
+            found.append(any(v.attack_alarm for v in islice(verdicts(detector, episode.run), lying[0], lying[-1] + 1)))
+    return found

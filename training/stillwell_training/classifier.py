@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from stillwell.core.features import FEATURES, SIGNED
 from stillwell.core.kalman import Kalman
@@ -14,6 +15,7 @@ from stillwell_training.export import export
 from stillwell_training.rollouts import Examples
 
 WIDTH, MESSAGE, LAYERS = 48, 12, 2
+MASKING = 0.1  # by which adversarial training moves each residual feature: a fifth of a noise unit
 ROWS_IN_BATCH = 2560  # sensors times samples
 
 
@@ -64,7 +66,14 @@ class LocalizerNetwork(nn.Module):
         return torch.as_tensor(self.last(hidden).squeeze(-1))
 
 
-def fit(network: LocalizerNetwork, data: list[Examples], steps: int, rng: Random, advance: Callable[[], None]) -> bytes:
+def fit(
+    network: LocalizerNetwork,
+    data: list[Examples],
+    steps: int,
+    rng: Random,
+    advance: Callable[[], None],
+    adversarial: bool = False,
+) -> bytes:
     """Minimize equation 24, with the minus sign that the paper drops, and export the result."""
     optimizer = torch.optim.AdamW(network.train().parameters(), weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 6e-3, total_steps=steps, pct_start=0.1)
@@ -77,7 +86,11 @@ def fit(network: LocalizerNetwork, data: list[Examples], steps: int, rng: Random
             for name in ("features", "safe", "weight")
         )
         features[::2, :SIGNED] *= -1  # the mirror image of an attack is one too
-        loss = nn.functional.binary_cross_entropy_with_logits(network(features), safe, weight)
+        if adversarial:
+            part = features[: len(features) // 3].clone().requires_grad_()
+            (slope,) = torch.autograd.grad(binary_cross_entropy_with_logits(network(part), safe[: len(part)]), part)
+            features[: len(part), :SIGNED] += MASKING * slope[:, :SIGNED].sign()
+        loss = binary_cross_entropy_with_logits(network(features), safe, weight)
         optimizer.zero_grad()
         torch.autograd.backward(loss)
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)

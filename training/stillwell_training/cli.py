@@ -1,7 +1,9 @@
 """Training's subcommands. Each imports what it needs when it is called."""
 
 import importlib.util
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +12,24 @@ import click
 from stillwell.cli import PATH, history_options
 from stillwell.errors import Unavailable
 from stillwell.formats.history.options import Options
+from stillwell_sim.cli import known_plant
 
 POSITIVE = click.FloatRange(0, 1e9, min_open=True)
 seed_option = click.option("--seed", type=click.IntRange(0, 2**32), default=0, show_default=True)
 effort_option = click.option(
     "--effort", type=click.FloatRange(0.001, 20), default=1.0, show_default=True, help="Scales the work and the time."
 )
-out_option = click.option("--out", type=PATH, metavar="DIR", required=True)
+out_option = click.option("--out", type=PATH, metavar="DIR", default="reports", show_default=True)
 
 
-def need_torch() -> None:
-    if not all(map(importlib.util.find_spec, ("torch", "onnxscript"))):
-        raise Unavailable("this needs torch: install Stillwell with its `train` extra")
+def need(*packages: str) -> None:
+    if missing := [name for name in packages if not importlib.util.find_spec(name)]:
+        raise Unavailable(f"this needs {missing[0]}: install Stillwell with its `train` extra")
 
 
 @click.command()
 @click.option("--model", "model_file", type=PATH, help="A model file.")
-@click.option("--plant", type=click.Choice(["tanks"]), help="One of the emulator's plants.")
+@click.option("--plant", metavar="NAME", callback=known_plant, help="One of the emulator's plants: tanks or platoon.")
 @click.option("--history", is_flag=True, help="Learn the model from the attack-free exports FILE...")
 @click.argument("files", metavar="[FILE]...", type=PATH, nargs=-1)
 @click.option("--out", type=PATH, metavar="BUNDLE", required=True)
@@ -35,6 +38,7 @@ def need_torch() -> None:
 @click.option("--period", type=POSITIVE, help="Seconds between samples. [default: the history's own]")
 @click.option("--false-alarms", type=POSITIVE, default=1.0, show_default=True, help="The budget, for each month.")
 @click.option("--generator/--no-generator", default=True, help="Train on the generator's attacks too.")
+@click.option("--adversarial", is_flag=True, help="Train the last round against masked features.")
 @seed_option
 @effort_option
 @history_options
@@ -47,9 +51,9 @@ def train(
         raise click.UsageError("give one of --model MODEL.json, --history FILE... and --plant NAME")
     if not history and (given["tags"] or given["exclude"] or given["period"] or options != Options()):
         raise click.UsageError("--tags, --exclude, --period and the options for exports need --history")
-    need_torch()
+    need("torch", "onnxscript")
     from stillwell.formats.model_file import read_model
-    from stillwell_sim.tanks import tanks_model
+    from stillwell_sim.plants import PLANTS
     from stillwell_training.bundling import check_target, learn_from_files, make_bundle
     from stillwell_training.pipeline import Plan
     from stillwell_training.report import REPORT
@@ -58,18 +62,101 @@ def train(
     notes = ["The runs were simulated from the model, so the figures hold as far as the model does."]
     if history:
         learned = learn_from_files(files, options, given["tags"], given["exclude"], given["period"], given["seed"])
-        plan, notes = Plan.recorded(learned), learned.notes
+        plan, notes = Plan.recorded(learned.model, learned.learning, learned.held_out), learned.notes
         for note in notes:
             click.echo(note)
     else:
-        plan = Plan.simulated(read_model(model_file) if model_file else tanks_model())
+        plan = Plan.simulated(read_model(model_file) if model_file else PLANTS[str(plant)].model())
     plan = replace(
         plan, seed=given["seed"], effort=given["effort"], use_generator=given["generator"],
+        adversarial=given["adversarial"],
         false_alarms_per_s=given["false_alarms"] * plan.false_alarms_per_s,
     )  # fmt: skip
     click.echo("\n".join([*make_bundle(plan, out, notes), f"The report is {out / REPORT}"]))
 
 
+@click.command()
+@click.argument("bundle", type=PATH)
+@click.argument("costs", type=PATH)
+@click.option("--out", type=PATH, metavar="POLICY.json", required=True)
+def advise(bundle: Path, costs: Path, out: Path) -> None:
+    """Solve for when to fall back, from the bundle's rates and the file COSTS."""
+    need("nashpy")
+    from stillwell.formats.bundle import read_bundle
+    from stillwell.formats.files import read_toml, staging
+    from stillwell_training.game import Costs, Rates, explain, solve
+
+    loaded = read_bundle(bundle)
+    policy = solve(read_toml(costs, Costs), Rates.of(loaded), loaded.sha256)
+    with staging(out.parent) as scratch:
+        (scratch / out.name).write_text(policy.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    click.echo(explain(policy, out))
+
+
 @click.group()
 def evaluate() -> None:
     """Experiments, each with a report."""
+    need("torch", "onnxscript", "nashpy")
+
+
+def experiment(command: Callable[..., None]) -> click.Command:
+    return evaluate.command()(out_option(seed_option(effort_option(command))))
+
+
+def bundle_experiment(command: Callable[..., None]) -> click.Command:
+    history = click.option(
+        "--history", "files", type=PATH, multiple=True, help="Attack-free exports, for a learned plant."
+    )
+    return experiment(click.argument("bundle", type=PATH)(history(history_options(command))))
+
+
+def _run_on(
+    bundle: Path, out: Path, title: str, run: Callable[..., Any], files: tuple[Path, ...], **given: Any
+) -> None:
+    from stillwell.formats.bundle import read_bundle
+    from stillwell_training.experiments.running import plan_for, report
+
+    loaded = read_bundle(bundle)
+    click.echo(report(out, title, partial(run, loaded, plan_for(loaded, files, **given))))
+
+
+@experiment
+def paper(out: Path, seed: int, effort: float) -> None:
+    """Reproduce section VII of the paper, with our detector beside it."""
+    from stillwell_training.experiments.paper import reproduce
+    from stillwell_training.experiments.running import report
+
+    click.echo(report(out / "paper.html", "Zheng, Sayghe and Anubi, section VII", partial(reproduce, seed, effort)))
+
+
+@experiment
+def platoon(out: Path, seed: int, effort: float) -> None:
+    """Drive the platoon under each attacker and each defence."""
+    from stillwell_training.experiments.platoon import contest
+    from stillwell_training.experiments.running import report
+
+    click.echo(report(out / "platoon.html", "The platoon", partial(contest, seed, effort)))
+
+
+@bundle_experiment
+def adversary(bundle: Path, out: Path, **given: Any) -> None:
+    """Attack BUNDLE with knowledge of its model and its networks."""
+    from stillwell_training.experiments.adversary import challenge
+
+    _run_on(bundle, out / "adversary.html", "Attackers who know the model and the detector", challenge, **given)
+
+
+@bundle_experiment
+def kinds(bundle: Path, out: Path, **given: Any) -> None:
+    """Measure how well BUNDLE tells the kind of lie, and compare codings."""
+    from stillwell_training.experiments.kinds import compare_kinds
+
+    _run_on(bundle, out / "kinds.html", "The kind of lie", compare_kinds, **given)
+
+
+@bundle_experiment
+def corrections(bundle: Path, out: Path, **given: Any) -> None:
+    """Measure how much of a lie BUNDLE's corrected readings remove."""
+    from stillwell_training.experiments.corrections import measure_corrections
+
+    _run_on(bundle, out / "corrections.html", "Corrected readings", measure_corrections, **given)

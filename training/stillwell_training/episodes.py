@@ -3,7 +3,7 @@
 docs/method.md states this mix; the localizer's probabilities are calibrated for it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from stillwell.core.model import Floats, Mask, Model
 from stillwell_sim.attacks import Attack, Generator, Indices, Kind, recording
 from stillwell_sim.plant import Random
 from stillwell_training.physics import Discriminator
+from stillwell_training.regimes import steps_in
 from stillwell_training.sources import Run, Source
 
 FAMILIES = {
@@ -26,6 +27,7 @@ LEAN_FAMILIES = {
     "cover-up": 0.12,
 }  # if no sensor has a twin
 SHAPES = {"step": 0.25, "ramp": 0.4, "sine": 0.17, "square": 0.05, "wander": 0.13}
+USUAL_SENSORS = 40  # a larger plant gets one attack for each this many, all in one run
 UNDER_WAY = 0.07  # share of attacks that began before the run
 NOTICEABLE = 0.4  # noise units; a smaller lie is labelled safe, as it can be neither seen nor harmful
 LABEL_FADE = 0.9  # per sample; a lie that passes through zero stays a lie
@@ -33,7 +35,6 @@ LABEL_FADE = 0.9  # per sample; a lie that passes through zero stays a lie
 
 @dataclass
 class Episode:
-    family: str
     run: Run
     lie: Floats  # (N, m): what was added to the readings
     safe: Mask  # (N, m): the labels
@@ -48,7 +49,7 @@ def pick(shares: dict[str, float], rng: Random) -> str:
     return str(rng.choice(list(shares), p=weights / weights.sum()))
 
 
-def _character(values: Floats) -> tuple[Floats, Mask]:
+def character(values: Floats) -> tuple[Floats, Mask]:
     """Each column's standard deviation, and whether it moves slowly."""
     spread, steps = (np.ma.filled(np.ma.masked_invalid(x).std(axis=0), 0) for x in (values, np.diff(values, axis=0)))
     return spread, steps < 0.55 * spread
@@ -60,28 +61,52 @@ def _likeness(status: Floats, rises: Floats) -> Floats:
     return np.asarray(np.abs((status - status.mean()) @ rises) / (np.linalg.norm(rises, axis=0) + 1e-300))
 
 
+def typical_units(model: Model, source: Source) -> Floats:
+    """Each sensor's noise unit, with each regime's noise at its average. Lies are sized and labelled by it."""
+    if model.regimes:
+        u = source.run(5000, np.random.default_rng(0)).values[:, len(model.sensors) :]
+        model = replace(model, Q=model.Q + np.tensordot(steps_in(model.regimes, u).mean(axis=0), model.regimes.Q, 1))
+    return Kalman(model).nominal.unit
+
+
+def response_to(model: Model, which: int, change: Floats) -> Floats:
+    """What a change to one input, sample by sample, adds to the readings."""
+    x, before, states = np.zeros(len(model.A)), 0.0, []
+    for now in change:
+        x, before = model.A @ x + model.B[:, which] * before + model.B_next[:, which] * now, now
+        states.append(x)
+    return np.asarray(np.array(states) @ model.C.T)
+
+
 class Episodes:
     def __init__(self, model: Model, source: Source, generator: bytes | None) -> None:
         self.model, self._source = model, source
-        self.unit = Kalman(model).nominal.unit
+        self.unit = typical_units(model, source)
         self._generator = Generator(generator) if generator else None
         self._physics = Discriminator.of(model) if generator else None
         self._m = m = len(model.sensors)
         self._measured = np.flatnonzero(model.C.any(axis=0))
         # With no sensors to spare, a lie on many at once leaves nothing to learn from.
         spare = m > len(self._measured)
-        self._most = max(1, round(0.55 * m) if spare else min(m // 2, 6))
+        self._most = max(1, round(0.55 * min(m, 2 * USUAL_SENSORS - 1)) if spare else min(m // 2, 6))
         self._spare = spare
         self._families = FAMILIES if spare else FAMILIES | LEAN_FAMILIES | {"station": 0.2 * bool(model.statuses)}
         self._slowest = 500 if spare else 72  # samples in the slowest ramp
 
-    def draw(self, length: int, rng: Random, family: str | None = None) -> Episode:
+    def draw(self, length: int, rng: Random) -> Episode:
         run = self._source.run(length, rng)
-        length, family = len(run.values), family or pick(self._families, rng)
-        readings = run.values[:, : self._m]
+        lie, active = np.zeros((len(run.values), self._m)), np.zeros((len(run.values), self._m), bool)
+        for _ in range(max(self._m // USUAL_SENSORS, 1)):
+            self._add(pick(self._families, rng), run, lie, active, rng)
+        run.values[:, : self._m] += lie
+        safe = self._labels(lie, active)
+        self._untidy(run, safe, rng)
+        return Episode(run, lie, safe)
+
+    def _add(self, family: str, run: Run, lie: Floats, active: Mask, rng: Random) -> None:
+        length, readings = len(run.values), run.values[:, : self._m]
         onset = 0 if rng.random() < UNDER_WAY else int(rng.integers(length // 20, length // 3 + 1))
         end = length if rng.random() < 0.6 else onset + int(log_uniform(rng, 5, length - onset))
-        lie, active = np.zeros_like(readings), np.zeros(readings.shape, bool)
         if family == "actuator":
             readings[onset:] += self._actuator_fault(run, onset, end, rng)
         elif family == "cover-up":
@@ -91,12 +116,7 @@ class Episodes:
         elif family != "none":
             self._attack(family, readings, lie, active, onset, end, rng)
             if rng.random() < 0.15:  # a second attack, unrelated to the first
-                later = int(rng.integers(onset, length - 1))
-                self._attack("offset", readings, lie, active, later, length, rng)
-        readings += lie
-        safe = self._labels(lie, active)
-        self._untidy(run, safe, rng)
-        return Episode(family, run, lie, safe)
+                self._attack("offset", readings, lie, active, int(rng.integers(onset, length - 1)), length, rng)
 
     def _labels(self, lie: Floats, active: Mask) -> Mask:
         size = np.abs(np.nan_to_num(lie)) / self.unit
@@ -110,7 +130,7 @@ class Episodes:
         count = int(rng.integers(1, self._most + 1) if rng.random() < 0.7 else rng.integers(1, 4))
         # Half the attacks crowd round a few states, where few honest sensors are left to tell the truth.
         near = self.model.C[:, rng.choice(self._measured, 1 + count // 7)].any(axis=1) * (rng.random() < 0.5)
-        spread, slow = _character(readings)
+        spread, slow = character(readings)
         # Levels and other slow tags steer the plant, so they are what an attacker wants.
         favoured = 0.6 * near if self._spare else 0.25 * slow + 0.1 * (spread > 0)
         sensors = np.argsort(rng.random(self._m) - favoured)[:count]
@@ -142,8 +162,8 @@ class Episodes:
     def _station(self, run: Run, lie: Floats, active: Mask, onset: int, end: int, rng: Random) -> None:
         """Replays one pump's or valve's tags together: what it moves at once, a level it feeds, its status."""
         model, m, values = self.model, self._m, run.values
-        spread, slow = _character(values[:, :m])
-        switching = np.nan_to_num(_character(values[:, m:])[0]) + 0.02
+        spread, slow = character(values[:, :m])
+        switching = np.nan_to_num(character(values[:, m:])[0]) + 0.02
         which = rng.choice(len(model.inputs), p=switching / switching.sum())
         effect = np.abs(model.C @ model.B_next[:, which]) / (spread + self.unit)
         direct = np.argsort(-effect * ~slow * rng.uniform(0.7, 1, m))[: rng.integers(1, 4)]
@@ -158,7 +178,7 @@ class Episodes:
     def _cover_up(self, run: Run, lie: Floats, active: Mask, onset: int, end: int, rng: Random) -> None:
         """An actuator is tampered with, and the sensors that would show it most go on as if it were not."""
         readings, response = run.values[:, : self._m], self._actuator_fault(run, onset, end, rng)
-        spread, slow = _character(readings)
+        spread, slow = character(readings)
         shows = np.abs(response).max(axis=0) / (spread + self.unit) * (1 + slow) * rng.uniform(0.5, 1, self._m)
         sensors = np.argsort(-shows)[: rng.integers(1, 4)]
         readings[onset:] += response
@@ -215,19 +235,12 @@ class Episodes:
     def _actuator_fault(self, run: Run, onset: int, end: int, rng: Random) -> Floats:
         """What honest sensors show when an actuator does less or more than it reports."""
         model = self.model
-        response = np.zeros((len(run.values) - onset, self._m))
         if not model.inputs:
-            return response
-        which = rng.integers(len(model.inputs))
-        shortfall = (
-            np.nan_to_num(run.values[onset:, self._m + which]) * log_uniform(rng, 0.05, 1) * rng.choice([-1, -1, 0.5])
-        )
+            return np.zeros((len(run.values) - onset, self._m))
+        which, share = int(rng.integers(len(model.inputs))), log_uniform(rng, 0.05, 1) * rng.choice([-1, -1, 0.5])
+        shortfall = np.nan_to_num(run.values[onset:, self._m + which]) * share
         shortfall[end - onset :] = 0
-        x, before = np.zeros(len(model.A)), 0.0
-        for t, now in enumerate(shortfall):
-            x, before = model.A @ x + model.B[:, which] * before + model.B_next[:, which] * now, now
-            response[t] = model.C @ x
-        return response
+        return response_to(model, which, shortfall)
 
     def _untidy(self, run: Run, safe: Mask, rng: Random) -> None:
         """Honest faults of real data: spikes, rounding, gaps and outages."""

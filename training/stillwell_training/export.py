@@ -1,13 +1,20 @@
-"""Torch networks as ONNX files, checked against torch."""
+"""Setting torch up, and its networks as ONNX files that are checked against it."""
 
 import logging
 import warnings
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 
 from stillwell.localizer import open_session
+
+
+def prepare_torch(seed: int) -> None:
+    torch.manual_seed(seed)
+    torch.set_flush_denormal(True)  # decayed weights would otherwise halve the speed
+    torch.set_num_threads(1)  # the networks are too small to gain from more, and other processes need the cores
 
 
 def export(network: torch.nn.Module, example: dict[str, torch.Tensor], batched: bool = False) -> bytes:
@@ -23,6 +30,7 @@ def export(network: torch.nn.Module, example: dict[str, torch.Tensor], batched: 
             input_names=list(example),
             dynamic_shapes=[{0: batch}] * len(example) if batched else None,
             external_data=False,
+            optimize=False,  # keeps the weights' names, for `import_weights`; onnxruntime optimizes on loading
             verbose=False,
         )
     assert program is not None
@@ -35,6 +43,12 @@ def export(network: torch.nn.Module, example: dict[str, torch.Tensor], batched: 
     if not np.allclose(exported, expected, rtol=1e-3, atol=1e-4 * np.abs(expected).max()):
         raise RuntimeError("the exported network disagrees with torch")
     return content
+
+
+def import_weights(network: torch.nn.Module, content: bytes) -> None:
+    stored = onnx.load_from_string(content).graph.initializer
+    weights = {each.name: torch.tensor(onnx.numpy_helper.to_array(each)) for each in stored}
+    network.load_state_dict({name: weights[name] for name in network.state_dict()})
 
 
 def _strip(proto: Any) -> None:

@@ -14,7 +14,7 @@ from stillwell_training.physics import Discriminator
 
 LATENT, WIDTH, BATCH = 8, 128, 128
 MARGIN = 0.03  # the loss asks for this much more than Definition 1, so that its edge is not the target
-VARIETY = 0.05  # weight of the reward for giving two different attacks on one support
+VARIETY = 0.03  # weight of the reward for giving two different attacks on one support
 
 
 class GeneratorNetwork(nn.Module):
@@ -78,7 +78,7 @@ def train_generator(physics: Discriminator, steps: int, rng: Random, advance: Ca
         # Equation 19. Its second term is always zero, since the network scales its output.
         shortfall = torch.relu(1 + MARGIN - harm / alpha)
         first, second = attacks.flatten(1).chunk(2)
-        likeness = nn.functional.cosine_similarity(first, second).abs()
+        likeness = -(1.001 - nn.functional.cosine_similarity(first, second) ** 2).sqrt()
         # Variety must not cost success, so only pairs that already succeed are pushed apart.
         succeed = (shortfall.reshape(2, -1) == 0).all(dim=0)
         loss = shortfall.mean() + VARIETY * (likeness * succeed).mean()

@@ -10,7 +10,7 @@ from stillwell.core.values import LARGEST_READING
 from stillwell.errors import listing
 from stillwell.formats.history.grid import History
 from stillwell.formats.history.series import canonical
-from stillwell.formats.model_file import MOST_SENSORS, check_name
+from stillwell.formats.model_file import MOST_STATES, check_name
 from stillwell.formats.tag_list import Meaning
 from stillwell_sim.plant import Random
 from stillwell_training.identification import identify
@@ -75,8 +75,8 @@ def _looks_compressed(column: Floats, step: float) -> bool:
     return bool(sloping.sum() > 50 and (bend[sloping] <= 2 * step + 1e-4 * slope[sloping]).mean() > 0.5)
 
 
-def _blocks(values: Floats) -> list[Floats]:
-    """Stretches of about equal data, without the long gaps, which would fill training runs with nothing."""
+def split(values: Floats, step: Floats) -> tuple[Recording, Recording]:
+    """The parts to learn from and to hold out, less any long gaps. `step` is each sensor's resolution."""
     (rows,) = (np.isnan(values).mean(axis=1) < 0.5).nonzero()
     if len(rows) < FEWEST_SAMPLES:
         raise ValueError(f"has {len(rows)} usable samples, and learning needs at least {FEWEST_SAMPLES}")
@@ -86,7 +86,10 @@ def _blocks(values: Floats) -> list[Floats]:
         places = np.minimum(np.diff(part, prepend=part[0]), 8).cumsum()
         blocks.append(np.full((places[-1] + 1, values.shape[1]), np.nan))
         blocks[-1][places] = values[part]
-    return blocks
+    variance = np.append(step**2 / 12, np.zeros(values.shape[1] - len(step)))
+    held_out = tuple(blocks[HELD_OUT_EVERY - 2 :: HELD_OUT_EVERY])
+    del blocks[HELD_OUT_EVERY - 2 :: HELD_OUT_EVERY]
+    return Recording(tuple(blocks), variance), Recording(held_out, variance)
 
 
 def learn(history: History, meanings: Mapping[str, Meaning], excluded: Mask, rng: Random) -> Learned:
@@ -128,15 +131,13 @@ def learn(history: History, meanings: Mapping[str, Meaning], excluded: Mask, rng
             ):
                 if shows:
                     faults.setdefault(fault, []).append(text)
-    if not 0 < len(sensors) <= MOST_SENSORS:
-        raise ValueError(f"has {len(sensors)} analogue tags, and the limits are 1 and {MOST_SENSORS}")
+    if not 0 < len(sensors) <= MOST_STATES:
+        raise ValueError(f"has {len(sensors)} analogue tags, and the limits are 1 and {MOST_STATES}")
 
     m, order = len(sensors), sensors + inputs
     names, meant = [tags[k] for k in order], [meant[k] for k in order]
-    blocks = _blocks(values[:, order])
-    held_out = blocks[HELD_OUT_EVERY - 2 :: HELD_OUT_EVERY]
-    learning = [block for block in blocks if not any(block is other for other in held_out)]
-    rows = np.vstack([part for block in learning for part in (block, np.full((1, len(order)), np.nan))])
+    learning, held_out = split(values[:, order], history.resolution[sensors])
+    rows = np.vstack([part for block in learning.stretches for part in (block, np.full((1, len(order)), np.nan))])
     for k in np.flatnonzero(np.isnan(rows).all(axis=0))[:1].tolist():
         raise ValueError(f"{names[k]} has values in too small a part of the history")
     step, level = history.resolution[sensors], np.nanmean(rows[:, :m], axis=0)
@@ -158,6 +159,5 @@ def learn(history: History, meanings: Mapping[str, Meaning], excluded: Mask, rng
         ranges={name: (x.min, x.max) for name, x in zip(names, meant, strict=True) if (x.min, x.max) != (None, None)},
         statuses=statuses,
     )  # fmt: skip
-    variance = np.append(step**2 / 12, np.zeros(len(inputs)))
     notes = [*history.notes, *(f"{fault}: {listing(which, 30)}." for fault, which in faults.items())]
-    return Learned(model, Recording(tuple(learning), variance), Recording(tuple(held_out), variance), notes)
+    return Learned(model, learning, held_out, notes)

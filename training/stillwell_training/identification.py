@@ -38,22 +38,27 @@ def _solve(zz: Floats, zx: Floats) -> Floats:
     return np.asarray(np.linalg.solve(zz + RIDGE * np.eye(len(zz)), zx).T)
 
 
-def _filled(rows: Floats, rng: Random) -> Floats:
-    """Each gap drawn from what its own row and the one before imply. Means would make the noise too small."""
+def _filled(rows: Floats, rng: Random) -> tuple[Floats, Mask]:
+    """Each gap drawn from what its own row and the two beside it imply. Means would make the noise too small.
+
+    Also gives the rows that are now whole.
+    """
     missing = np.isnan(rows)
     rows, count = np.where(missing, 0, rows), rows.shape[1]
     usable = missing.mean(axis=1) <= MOST_MISSING
-    incomplete = np.flatnonzero(missing.any(axis=1) & usable)
-    pairs = usable[1:] & usable[:-1]
+    inside = usable[2:] & usable[1:-1] & usable[:-2]
+    incomplete = 1 + np.flatnonzero(missing[1:-1].any(axis=1) & inside)
     for _ in range(min(20, 400_000 // len(incomplete) + 3) if len(incomplete) else 0):
-        z = np.hstack([rows[:-1], rows[1:], np.ones((len(pairs), 1))])[pairs]
-        precision = np.linalg.inv(z.T @ z / len(z) + RIDGE * np.eye(z.shape[1]))[count:-1]
+        z = np.hstack([rows[:-2], rows[1:-1], rows[2:], np.ones((len(inside), 1))])[inside]
+        precision = np.linalg.inv(z.T @ z / len(z) + RIDGE * np.eye(z.shape[1]))[count : 2 * count]
         for t in incomplete:
             (gaps,) = missing[t].nonzero()
             spread = np.linalg.inv(precision[np.ix_(gaps, count + gaps)])
-            pull = precision[gaps] @ np.concatenate([rows[t - 1], rows[t], [1]])
+            pull = precision[gaps] @ np.append(rows[t - 1 : t + 2], 1)
             rows[t, gaps] += np.linalg.cholesky(spread) @ rng.standard_normal(len(gaps)) - spread @ pull
-    return rows
+    whole = ~missing.any(axis=1)
+    whole[incomplete] = True
+    return rows, np.asarray(whole)
 
 
 def _split_noise(
@@ -103,8 +108,8 @@ def identify(rows: Floats, two_valued: Mask, floor: Floats, rng: Random) -> Fit:
     bad = np.zeros((len(rows), m), bool)
     for attempt in range(3):
         given[:, :m][bad] = np.nan
-        usable = np.isnan(given).mean(axis=1) <= MOST_MISSING
-        pairs, rows = usable[1:] & usable[:-1], _filled(given, rng)
+        rows, whole = _filled(given, rng)
+        pairs = whole[1:] & whole[:-1]
         z, later = _regressors(rows, rows[:, :m])[pairs], rows[1:, :m][pairs]
         if len(z) < 5 * z.shape[1]:
             raise ValueError(f"{len(z)} usable samples are too few to learn these tags from")

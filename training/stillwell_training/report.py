@@ -62,9 +62,16 @@ def write_report(
         ("Localizer: verdicts that were right", f"{localizer['accuracy']:.2%}"),
         ("The same for calling every sensor safe", f"{localizer['accuracy_of_calling_all_safe']:.2%}"),
         ("Mean error of its probabilities", f"{localizer['calibration_error']:.2%}"),
+        (
+            "Attacks beyond three noise units that raised an alarm",
+            "{caught} of {attacks}".format_map(measured["detection"]),
+        ),
         ("Generator: sets of sensors on which a stealthy attack exists", f"{generator['feasible']:.0%}"),
         ("Its attacks on those that succeed", f"{generator['successful']:.0%}" if "successful" in generator else ""),
     ]
+    if predictor := measured.get("predictor"):
+        use = "used" if predictor["used"] else "too few, so it is not used"
+        figures.append(("Predictor: wrong commands caught", f"{predictor['wrong_commands_caught']:.0%}; {use}"))
     sections = [
         Section("Summary", gist(model, protections, measured)),
         Section("Each sensor", [method], header, [_row(model, protection) for protection in protections]),

@@ -16,7 +16,7 @@ from stillwell.core.model import Mask, Model
 from stillwell.core.tracker import Tracker
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import Sample, Verdict
-from stillwell.localizer import onnx_localizer
+from stillwell.localizer import as_function
 from stillwell_training.episodes import Episodes
 from stillwell_training.sources import Run, Source
 
@@ -79,7 +79,7 @@ def collect(job: Job) -> Examples:
     rng = np.random.default_rng(job.seed)
     episodes = Episodes(job.model, job.source, job.generator)
     tutor = np.zeros(len(job.model.sensors))
-    tracker = Tracker(job.model, job.tuning, onnx_localizer(job.localizer) if job.localizer else lambda _: tutor)
+    tracker = Tracker(job.model, job.tuning, as_function(job.localizer) if job.localizer else lambda _: tutor)
     rows, done = [], 0
     while done < job.samples:
         length = round(job.length * rng.choice(LENGTHS))

@@ -10,18 +10,18 @@ import numpy as np
 
 from stillwell.core.alarms import raise_delay
 from stillwell.core.detector import Detector, Memory
-from stillwell.core.kalman import Kalman
 from stillwell.core.model import Floats, Model
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import Sample
-from stillwell.localizer import onnx_localizer
+from stillwell.localizer import make_detector
 from stillwell_sim.plant import Random
+from stillwell_training.episodes import typical_units
 from stillwell_training.sources import Run, Source
 
-MULTIPLES = (1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # of a sensor's noise unit
+MULTIPLES = (1, 1.5, 2, 3, 4.5, 7, 10, 15, 22, 33, 50)  # of a sensor's noise unit
 WARM_UP = 100
 MISSES = 0.2  # share of the trials in which a size may fail
-MOST_SURVEYED = 120
+EFFORT = 14_400  # sensors tried times sensors in the plant, so up to 120 are all tried
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Protection:
 class SurveyJob:
     model: Model
     tuning: Tuning
-    localizer: bytes
+    networks: dict[str, bytes]
     runs: list[Run]
     sizes: dict[int, Floats]  # for each sensor, the biases to try, smallest first
 
@@ -56,7 +56,7 @@ def _trial(
     for t, honest in enumerate(run.values[WARM_UP:]):
         values = honest.copy()
         values[sensor] += bias
-        verdict = detector.step(Sample.of(t, values, run.variance))
+        verdict = detector.step(Sample.of(t * detector.model.period_s, values, run.variance))
         suspects = verdict.suspects or suspects
         if verdict.attack_alarm and delay is None:
             delay = t + 1
@@ -66,7 +66,7 @@ def _trial(
 
 
 def _survey(job: SurveyJob) -> list[Protection]:
-    model, detector = job.model, Detector(job.model, job.tuning, onnx_localizer(job.localizer))
+    model, detector = job.model, make_detector(job.model, job.tuning, job.networks)
     starts = []
     for run in job.runs:
         detector.restart()
@@ -103,15 +103,15 @@ def _survey(job: SurveyJob) -> list[Protection]:
 
 
 def survey(
-    model: Model, tuning: Tuning, localizer: bytes, source: Source, trials: int, pool: Executor, rng: Random
+    model: Model, tuning: Tuning, networks: dict[str, bytes], source: Source, trials: int, pool: Executor, rng: Random
 ) -> list[Protection]:
     """Critical sensors come first, if there are too many to try."""
-    unit = Kalman(model).nominal.unit
+    unit = typical_units(model, source)
     runs = [source.run(WARM_UP + patience(model), rng) for _ in range(trials)]
     runs = [run for run in runs if len(run.values) > WARM_UP + raise_delay(model)]
     matters = (model.C[:, model.critical_states] != 0).any(axis=1)
-    chosen = np.sort(np.argsort(~matters, kind="stable")[:MOST_SURVEYED])
+    chosen = np.sort(np.argsort(~matters, kind="stable")[: max(EFFORT // len(unit), 8)])
     sizes = {int(i): unit[i] * np.array(MULTIPLES) for i in chosen}
     parts = [{i: sizes[i] for i in part} for part in np.array_split(chosen, 4)]
-    results = pool.map(_survey, [SurveyJob(model, tuning, localizer, runs, part) for part in parts])
+    results = pool.map(_survey, [SurveyJob(model, tuning, networks, runs, part) for part in parts])
     return [protection for result in results for protection in result]

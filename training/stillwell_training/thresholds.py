@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import logit
+from scipy.stats import chi2
 
 from stillwell.core.alarms import EVIDENCE_CAP, add_evidence, clear_delay, mismatch_delays
-from stillwell.core.checks import DEPARTURE
+from stillwell.core.checks import DEPARTURE, OFFSET_SPAN, OFFSETS
 from stillwell.core.coasting import SPANS
-from stillwell.core.detector import Detector
 from stillwell.core.model import Floats, Model
 from stillwell.core.tuning import Tuning
-from stillwell.localizer import onnx_localizer
+from stillwell.localizer import make_detector
 from stillwell_training.rollouts import verdicts
 from stillwell_training.sources import Run
 
@@ -26,13 +26,13 @@ SHOWN_ALARMS = 3  # a rate is measured only by data long enough to hold this man
 class QuietJob:
     model: Model
     tuning: Tuning
-    localizer: bytes
+    networks: dict[str, bytes]
     run: Run
 
 
 def watch_quiet(job: QuietJob) -> Floats:
     """For each sample of an attack-free run: the most evidence against any sensor, then the STATISTICS."""
-    detector = Detector(job.model, job.tuning, onnx_localizer(job.localizer))
+    detector = make_detector(job.model, job.tuning, job.networks)
     evidence, rows = np.zeros(len(job.model.sensors)), []
     for verdict in verdicts(detector, job.run):
         evidence = np.where(np.isnan(verdict.safe), evidence, add_evidence(evidence, logit(verdict.safe)))
@@ -68,7 +68,9 @@ def set_thresholds(
     """Each test gets an equal share of the budget. Also gives what the quiet runs show of the result."""
     levels = np.vstack(quiet)
     seconds = len(levels) * model.period_s
-    allowed = budget_per_s * seconds / (levels.shape[1] - 1)  # the last statistic only holds alarms on
+    allowed = (
+        budget_per_s * seconds / (1 + int(np.count_nonzero(levels[:, 1:-1].any(axis=0))))
+    )  # the tests that this plant has
     evidence, statistics = levels[:, 0], levels[:, 1:]
     off = np.quantile(sliding_window_view(statistics, clear_delay(model), axis=0).max(axis=-1), CLEARS, axis=0)
     delays = mismatch_delays(model).astype(int)
@@ -82,6 +84,11 @@ def set_thresholds(
     # A pull is summed over so long that the runs hold too few to show its tail. It is at least Gaussian.
     pulls = len(model.states) * len(SPANS) * len(levels) / allowed
     on[DEPARTURE] = max(on[DEPARTURE], np.sqrt(2 * np.log(max(pulls, 1))))
+    # The same goes for the long means of the offsets, whose squares are chi-squared.
+    freedom = max(len(model.sensors) - np.linalg.matrix_rank(model.C), 1)
+    chance = min(allowed * OFFSET_SPAN / 16 / len(levels), 0.01)
+    on[OFFSETS] = max(on[OFFSETS], chi2.isf(chance, freedom) / freedom)
+    off[OFFSETS] = max(off[OFFSETS], (1 + on[OFFSETS]) / 2)
 
     # Lone spikes give evidence up to the cap. Only what outlasts one belongs to the tail.
     accusations = peaks(evidence, EVIDENCE_CAP)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stillwell.core.checks import DEPARTURE, STATISTICS
+from stillwell.core.checks import COMMANDS, DEPARTURE, STATISTICS
 from stillwell.core.model import HORIZON, Floats, Mask, Model, some
 from stillwell.core.tracker import Finding, Review
 from stillwell.core.tuning import Tuning
@@ -26,7 +27,7 @@ def raise_delay(model: Model) -> int:
 def mismatch_delays(model: Model) -> Floats:
     """For each statistic. The pooled ones are means already, which no lone sample can raise."""
     delays = np.full(len(STATISTICS), float(model.samples(60, 1, 25)))
-    delays[DEPARTURE] = raise_delay(model)
+    delays[[DEPARTURE, COMMANDS]] = raise_delay(model)
     return delays
 
 
@@ -58,7 +59,9 @@ class Latches:
     def idle(self) -> bool:
         return not (some(self.evidence) or some(self.active))
 
-    def update(self, time: float, evidence: Floats, on: Floats | float, quiet: Floats, known: Mask, hold: int) -> None:
+    def update(
+        self, time: float, evidence: Floats, on: Floats | float, quiet: NDArray[np.floating], known: Mask, hold: int
+    ) -> None:
         """`quiet` is the samples just gone in which it looked normal. Where it is not `known`, nothing moves."""
         if self.idle and not some(evidence):
             return
@@ -102,7 +105,7 @@ class Alarms:
 
     def update(
         self, memory: AlarmMemory, sample: Sample, finding: Finding, review: Review, statistics: Floats, age: int
-    ) -> tuple[Alarm, ...]:
+    ) -> None:
         time, samples, status = sample.time, float(review.samples), sample.status
         seen = np.array([some(finding.evidence.present)])
         over, uneasy = statistics > self._tuning.mismatch_on, statistics > self._tuning.mismatch_off
@@ -135,7 +138,6 @@ class Alarms:
                 latches.update(
                     time, (latches.evidence + samples) * bad, self._delay, samples * normal, bad | normal, self._hold
                 )
-        return self.active(memory)
 
     def active(self, memory: AlarmMemory) -> tuple[Alarm, ...]:
         alarms = []

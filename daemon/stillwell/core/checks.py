@@ -12,8 +12,16 @@ from stillwell.core.tracker import DISCORD, Finding, Review, Track
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import Codes, Quality
 
-STATISTICS = ("kept sensors disagree", "estimate leaves the dynamics", "all sensors disagree")
-DEPARTURE = 1  # its place among them
+STATISTICS = (
+    "kept sensors disagree",
+    "estimate leaves the dynamics",
+    "kept sensors hold small offsets",
+    "commands are not what the levels call for",
+    "all sensors disagree",  # only holds alarms on
+)
+DEPARTURE, OFFSETS, COMMANDS = 1, 2, 3
+OFFSET_SPAN = 256  # samples
+PREDICTOR_STATE = 66  # numbers; the first is its statistic
 WIND_UP = 1.1  # times its threshold, at which a running statistic stops, so that it soon falls back
 LONGEST_PULL_S = 4 * 3600  # a pull summed over longer would keep the alarm on long after its cause
 FIT_SPAN_S = 86_400  # the published fit is a mean over about a day, so that it shows seasons, not incidents
@@ -32,11 +40,13 @@ class CheckMemory:
     unpruned: float
     fit: float
     doubt: Floats  # for each sensor that disputes the estimate, the chance that it is right
+    offsets: Floats  # each sensor's mean distance from the other kept ones, in noise units
+    predictor: Floats
     dark: int  # samples since any sensor was read
 
     @classmethod
     def start(cls, m: int) -> "CheckMemory":
-        return cls(1.0, 1.0, 1.0, np.zeros(m), 0)
+        return cls(1.0, 1.0, 1.0, np.zeros(m), np.zeros(m), np.zeros(PREDICTOR_STATE), 0)
 
 
 class Checks:
@@ -50,6 +60,8 @@ class Checks:
         # How far each state must move, at most, to explain one unit of each sensor's offset, squared.
         size = np.abs(model.C)
         self._reach = (size / np.maximum(size.max(axis=1, keepdims=True) ** 2, 1e-150)) ** 2
+        self._checked = nominal.weights.checked
+        self._any_checked = some(self._checked)
         self._witnessed = model.C[nominal.weights.checked].any(axis=0)
         self._seen = model.C.any(axis=0)
         rates = np.hstack([model.A - np.eye(len(model.A)), model.B + model.B_next])
@@ -57,16 +69,20 @@ class Checks:
         self._trusts_dynamics = tuning.model_error > 0
         self._rate = 1 / model.samples(600, 3, 16) / len(model.sensors)
         self._fit_rate = 1 / model.samples(FIT_SPAN_S, 100, 100_000)
-        self._kept_top, _, self._all_top = (WIND_UP * tuning.mismatch_on).tolist()
+        self._kept_top, *_, self._all_top = (WIND_UP * tuning.mismatch_on).tolist()
         self._watched = self._seen & (np.maximum(LONGEST_PULL_S / model.period_s, SPANS[0]) >= SPANS)
 
-    def absorb(self, memory: CheckMemory, finding: Finding, age: int) -> None:
+    def absorb(self, memory: CheckMemory, finding: Finding, age: int, named: bool) -> None:
         """Every sample's residuals join the running means."""
         kept, present = finding.final.gain.weights.count, np.count_nonzero(finding.evidence.present)
         memory.dark = 0 if present else memory.dark + 1
         if kept:
             memory.disagreement = self._follow(memory.disagreement, finding.squares[0], kept, self._kept_top)
             memory.fit += max(self._fit_rate, 1 / (age + 100)) * (finding.squares[0] / kept - memory.fit)
+        if self._any_checked and not named and finding.squares[0] < DISCORD * kept:
+            weights = finding.final.gain.weights
+            parity = finding.evidence.parity if kept == present else weights.parity(finding.final.offset)
+            memory.offsets += (parity * weights.fine - memory.offsets) * (1 / OFFSET_SPAN)
         if present:
             memory.unpruned = self._follow(memory.unpruned, finding.squares[1], int(present), self._all_top)
 
@@ -74,8 +90,8 @@ class Checks:
         """Each reading has the same weight, however few there are, and one wild sample raises no alarm."""
         return min(mean + self._rate * (min(squares, DISCORD * count) - count * mean), top)
 
-    def consistency(self, memory: CheckMemory, track: Track, gain: Gain) -> Floats:
-        """The statistics named in STATISTICS. They use no network."""
+    def consistency(self, memory: CheckMemory, track: Track, gain: Gain, named: bool) -> Floats:
+        """The statistics named in STATISTICS. Only the one on commands uses a network."""
         # Rates that are a few percent off pull the estimate too, in proportion to what they multiply.
         tolerance = self._rate_errors @ np.concatenate([track.window.belief.x, track.inputs.peak]) ** 2
         size = track.pull.size
@@ -83,7 +99,10 @@ class Checks:
             # If a state's sensors were all set aside but agree with each other, the fault may be an actuator's.
             size = size + (track.unpruned.x - track.window.belief.x) * (gain.weights.unbacked & self._witnessed)
         departure = size**2 / (track.pull.variance + SPANS**2 * tolerance + gain.after.diagonal()) * self._watched
-        return np.array([memory.disagreement, departure.max() ** 0.5, memory.unpruned])
+        # Lies too small to pin on any sensor still add up. Once some are named, the alarm is already on.
+        memory.offsets *= not named
+        offsets = (2 * OFFSET_SPAN - 1) * memory.offsets**2 @ self._checked / max(self._checked.sum(), 1)
+        return np.array([memory.disagreement, departure.max() ** 0.5, offsets, memory.predictor[0], memory.unpruned])
 
     def grade(
         self, memory: CheckMemory, track: Track, finding: Finding, review: Review, mismatch: bool

@@ -18,15 +18,15 @@ CLIP = 6.0  # noise units; keeps one wild reading from filling a long mean
 SETTLING = 64  # samples for which a sensor must agree with the rest before it counts as witnessed
 
 # Running means of each sensor: (signal, samples). `absorb` lists the signals in this order.
-_RESIDUAL, _UNPRUNED, _PARITY, _SQUARE, _CHANGE, _ASIDE, _OFFSET = range(7)
+RESIDUAL, UNPRUNED, PARITY, _SQUARE, _CHANGE, _ASIDE, _OFFSET = range(7)
+MEANS = [*((RESIDUAL, span) for span in (4, 16, 64, 256)), (UNPRUNED, 3), (UNPRUNED, 16), (PARITY, 6), (PARITY, 48)]
+OFFSET_SPANS = [3, 6, 12, 24]  # one for each span of the pull
 _RUNNING = [
-    *((_RESIDUAL, span) for span in (4, 16, 64, 256)),
-    *((_UNPRUNED, span) for span in (3, 16)),
-    *((_PARITY, span) for span in (6, 48)),
+    *MEANS,
     *((_SQUARE, span) for span in (4, 16, 64)),
     *((_CHANGE, span) for span in (3, 24)),
     *((_ASIDE, span) for span in (8, 128)),
-    *((_OFFSET, span) for span in (3, 6, 12, 24)),  # one for each span of the pull
+    *((_OFFSET, span) for span in OFFSET_SPANS),
 ]
 _MEANS, _SPREADS, _ASIDES, _OFFSETS = slice(0, 8), slice(8, 13), slice(13, 15), slice(15, 19)
 _SIGNAL = np.array([signal for signal, _ in _RUNNING])
@@ -153,7 +153,7 @@ def absorb(traces: Traces, evidence: Evidence, final: Look) -> tuple[float, floa
     )
     clipped = signals[:4]
     np.maximum(np.minimum(clipped, CLIP, out=clipped), -CLIP, out=clipped)
-    squares, unpruned = signals[_SQUARE], signals[_UNPRUNED]
+    squares, unpruned = signals[_SQUARE], signals[UNPRUNED]
     squares *= squares
     move = signals.take(_SIGNAL, axis=0)
     move -= traces.running

@@ -52,10 +52,11 @@ class Weights:
             self.W[block] = np.linalg.inv((model.R + np.diag(added))[block])
             self.own = self.W.diagonal()
         self.WC = self.weigh(model.C.T).T
-        self.J = model.C.T @ self.WC
+        self.J = model.sparse_C.T @ self.WC
         self.coarseness = self.noise / model.R.diagonal()
+        self.fine = 1.0 * (self.coarseness == 1)  # a coarse reading may hold one error for long
         self.aside, self.count = 1.0 - used, int(used.sum())
-        self._C, self._prior = model.C, prior
+        self._C, self._sparse_C, self._prior = model.C, model.sparse_C, prior
 
     def weigh(self, residuals: Floats) -> Floats:
         """W times each row."""
@@ -74,12 +75,12 @@ class Weights:
     @cached_property
     def alone(self) -> Floats:
         """For each sensor: the share of one sample's information about its quantity that is, or would be, its own."""
-        share = np.vecdot(self._C @ self.snapshot, self._C) / self.noise
+        share = np.vecdot(self._sparse_C @ self.snapshot, self._C) / self.noise
         return np.asarray(np.where(self.used, share, share / (1 + share)))
 
     @cached_property
     def _parity(self) -> tuple[Floats, Floats]:
-        fit = self.snapshot @ self.WC.T
+        fit = self.weigh((self._sparse_C @ self.snapshot).T)
         spare = self.own - np.vecdot(self.WC, fit.T)
         return fit, (spare > 1e-3 * self.own) / np.sqrt(np.abs(spare) + 1e-300)
 
@@ -98,11 +99,12 @@ class Gain:
     """The part of an update that does not depend on the readings."""
 
     def __init__(self, model: Model, P: Floats, doubt: Floats | None, weights: Weights) -> None:
-        self._C = model.C
+        self._C, self._sparse_C = model.C, model.sparse_C
         self.weights = weights
         self.before = model.A @ P @ model.A.T + (model.Q if doubt is None else model.Q + doubt)
         after = fuse(self.before, weights.J)
-        self.K = after @ weights.WC.T
+        self._seen = model.sparse_C @ after
+        self.K = weights.weigh(self._seen.T)
         old = P.diagonal()
         moving = np.abs(after.diagonal() - old) > SETTLED * np.minimum(old, model.Q.diagonal())
         self.after = after if some(moving) else P
@@ -115,12 +117,12 @@ class Gain:
     @cached_property
     def surprise(self) -> Floats:
         """1 / the standard deviation of each sensor's innovation."""
-        return np.asarray((np.abs(np.vecdot(self._C @ self.before, self._C)) + self.weights.noise) ** -0.5)
+        return np.asarray((np.abs(np.vecdot(self._sparse_C @ self.before, self._C)) + self.weights.noise) ** -0.5)
 
     @cached_property
     def fitted(self) -> Floats:
         """The variance of each sensor's expected value after the update."""
-        return np.asarray(np.abs(np.vecdot(self._C @ self.after, self._C)))
+        return np.asarray(np.abs(np.vecdot(self._seen, self._C)))
 
     @cached_property
     def unit(self) -> Floats:

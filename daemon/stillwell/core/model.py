@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
+SPARSE_FROM = 20_000  # entries in C
 HORIZON = 8  # samples in the window, the paper's T
 
 
@@ -66,6 +68,15 @@ class Model:
     @cached_property
     def critical_states(self) -> Mask:
         return np.asarray((self.critical != 0).any(axis=0))
+
+    @cached_property
+    def sparse_C(self) -> Any:
+        """C for products with whole matrices, of which a large plant's are mostly zeros."""
+        if self.C.size < SPARSE_FROM or np.count_nonzero(self.C) > self.C.size / 20:
+            return self.C
+        from scipy.sparse import csr_array
+
+        return csr_array(self.C)
 
     @cached_property
     def limits(self) -> Floats:

@@ -80,8 +80,8 @@ class Tracker:
     def __init__(self, model: Model, tuning: Tuning, localizer: Localizer) -> None:
         self.model, self.tuning, self.localizer = model, tuning, localizer
         self.kalman = Kalman(model)
-        self._witness = Witness(model, self.kalman.nominal)
-        self._coasting = Coasting(self.kalman, adaptive=tuning.model_error > 0)
+        self.witness = Witness(model, self.kalman.nominal)
+        self.coasting = Coasting(self.kalman, adaptive=tuning.model_error > 0)
         self._votes = Votes(model, self.kalman.nominal.unit)
         self._statuses = Statuses(self.kalman)
         self.probation = model.samples(6 * 3600, 6, SETTLING)
@@ -119,7 +119,7 @@ class Tracker:
             shift = self._statuses.flip(track.inputs, forged)
             step, predicted = step._replace(drive=step.drive + shift), predicted + shift
             trial, innovation = step.using(trial.used), (y - C @ predicted) * present
-        track.unpruned, evidence = self._witness.watch(track.unpruned, step, track.traces.last)
+        track.unpruned, evidence = self.witness.watch(track.unpruned, step, track.traces.last)
         belief = Belief(predicted + gain.K.dot(innovation), gain.after)
         expected = C.dot(belief.x)
         look = Look.of(gain, y, expected, present)
@@ -141,17 +141,17 @@ class Tracker:
         else:
             append(window, trial, belief)
         if track.traces.age >= HORIZON:  # the first corrections only find the state
-            self._coasting.add(track.pull, window.belief.x - predicted)
+            self.coasting.add(track.pull, window.belief.x - predicted)
         squares = absorb(track.traces, evidence, look)
         if review and squares[0] > DISCORD * gain.weights.count:
-            self._coasting.disown(track.pull, gain)
+            self.coasting.disown(track.pull, gain)
         return Finding(evidence, look, expected, squares, forged, review)
 
     def _localize(self, track: Track, evidence: Evidence, innovation: Floats, look: Look, samples: int) -> Review:
         traces, tuning = track.traces, self.tuning
         if traces.age >= HORIZON:
-            self._coasting.review(track.pull, look.gain, track.unreviewed)
-        paths = compare_paths(traces, look.gain, *self._coasting.along_sensors(track.pull), track.unreviewed)
+            self.coasting.review(track.pull, look.gain, track.unreviewed)
+        paths = compare_paths(traces, look.gain, *self.coasting.along_sensors(track.pull), track.unreviewed)
         votes = self._votes.count(traces.lately, evidence.present, look.gain.weights.used)
         features = extract(traces, evidence, innovation, look, paths, votes, self.kalman.nominal.unit)
         log_odds = tuning.slope * self.localizer(features) + tuning.intercept
@@ -186,7 +186,7 @@ class Tracker:
         """Undo the window. Go further back if the liars have dragged a state that nothing else measures."""
         window, before, depth = track.window, track.window.belief.x, HORIZON + self._pace - 1
         if some(distrusted & (window.idle < RECALL // 2)):
-            dragged = self._coasting.dragged(track.pull) & self.kalman.weights(kept, step.added).unbacked
+            dragged = self.coasting.dragged(track.pull) & self.kalman.weights(kept, step.added).unbacked
             if some(dragged):
                 distrusted, depth = distrusted & self.model.C[:, dragged].any(axis=1), RECALL
         if not retract(self.kalman, window, distrusted, depth):

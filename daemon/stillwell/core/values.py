@@ -43,6 +43,16 @@ class AlarmKind(StrEnum):
     BLIND = "blind"
 
 
+class Lie(StrEnum):
+    OFFSET = "offset"
+    DRIFT = "drift"
+    SCALE = "scale"
+    FROZEN = "frozen"
+    REPLAYED = "replayed"
+    NOISY = "noisy"
+    UNKNOWN = "unknown"
+
+
 class Sample(NamedTuple):
     """One period's readings, in the order of `Model.tags`. A value is NaN unless its status is OK."""
 
@@ -68,6 +78,7 @@ class Alarm:
     kind: AlarmKind
     onset: float  # when the evidence began, in seconds since 1970
     tags: tuple[str, ...] = ()
+    lies: tuple[Lie, ...] = ()  # one for each tag, if they are named as inconsistent
 
 
 def suspects_in(alarms: tuple[Alarm, ...]) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stillwell.core.features import CLIP, Evidence
-from stillwell.core.kalman import Belief, Gain, Kalman, Step
+from stillwell.core.kalman import Belief, Gain, Kalman, Step, Weights
 from stillwell.core.model import Floats, Model
 
 STEADY = 64  # samples after which a bias counts as steady; also keeps an unmeasured integrator finite
@@ -25,16 +25,20 @@ class Witness:
         self._alone = np.flatnonzero(~nominal.weights.checked)
         self._signatures = _signatures(model, nominal)[self._alone] if len(self._alone) else None
 
+    def parity(self, weights: Weights, offset: Floats) -> Floats:
+        """Each sensor's sign of a steady bias: from its twins if it has any, and otherwise from its signature."""
+        parity = weights.parity(offset)
+        if self._signatures is not None:
+            parity[self._alone] = self._signatures.dot(weights.weigh(offset))
+            parity *= weights.used
+        return parity
+
     def watch(self, belief: Belief, step: Step, last: Floats) -> tuple[Belief, Evidence]:
         """`last` holds each sensor's last reading, or NaN."""
         belief, gain = self._kalman.advance(belief, step)
         weights, present = gain.weights, step.used
         offset = (step.y - self._kalman.model.C.dot(belief.x)) * present
-        parity = weights.parity(offset)
-        if self._signatures is not None:
-            parity[self._alone] = self._signatures.dot(weights.weigh(offset))
-            parity *= present
         moved = step.y - last
         change = np.minimum(moved * moved / (2 * weights.noise), CLIP**2)
         change[np.isnan(change) | ~present] = 1
-        return belief, Evidence(step.y, present, gain.left_out(offset), parity, change)
+        return belief, Evidence(step.y, present, gain.left_out(offset), self.parity(weights, offset), change)

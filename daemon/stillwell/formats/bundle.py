@@ -18,6 +18,7 @@ from stillwell.formats.model_file import model_json, read_model
 
 MANIFEST, MODEL, TUNING = "manifest.json", "model.json", "calibration.json"
 LOCALIZER, GENERATOR = "localizer.onnx", "generator.onnx"
+DIAGNOSER, PREDICTOR = "diagnoser.onnx", "predictor.onnx"  # not every bundle has these
 
 
 class Manifest(Strict):
@@ -44,7 +45,7 @@ class Bundle:
     manifest: Manifest
     model: Model
     tuning: Tuning
-    localizer: bytes
+    networks: dict[str, bytes]  # those that the detector runs
     sha256: str  # of the manifest, which holds the hashes of the rest
 
     def generator(self) -> bytes:
@@ -71,7 +72,8 @@ def read_bundle(folder: Path) -> Bundle:
     fields = {name: np.array(v) if isinstance(v, list) else v for name, v in file}
     tuning = Tuning(rule=manifest.pruning, **fields)  # type: ignore[arg-type]
     digest = hashlib.sha256(read_bytes(folder / MANIFEST)).hexdigest()
-    return Bundle(folder, manifest, model, tuning, _verified(folder, manifest, LOCALIZER), digest)
+    names = {LOCALIZER} | ({DIAGNOSER, PREDICTOR} & manifest.sha256.keys())
+    return Bundle(folder, manifest, model, tuning, {name: _verified(folder, manifest, name) for name in names}, digest)
 
 
 def write_bundle(

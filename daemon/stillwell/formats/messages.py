@@ -3,15 +3,17 @@
 import json
 import math
 from datetime import UTC, datetime
+from itertools import zip_longest
 from typing import Any
 
+from stillwell.core.advice import Advice
 from stillwell.core.model import Model
-from stillwell.core.values import Alarm, AlarmKind, Quality, Verdict
+from stillwell.core.values import Alarm, AlarmKind, Lie, Quality, Verdict
 
 SCHEMA = 1
 Message = dict[str, Any]
 
-ADVICE = {
+WHAT_TO_CHECK = {
     AlarmKind.SENSOR_INCONSISTENT: "Compare the named readings with a local gauge, then check their wiring, "
     "scaling and network path.",
     AlarmKind.PROCESS_MISMATCH: "Check that pumps and valves do what they report, and look for a leak or a "
@@ -35,7 +37,7 @@ def encode(site: str, message: Message) -> bytes:
     return json.dumps({"schema": SCHEMA, "site": site} | message, separators=(",", ":")).encode()
 
 
-def estimate_message(model: Model, verdict: Verdict) -> Message:
+def estimate_message(model: Model, verdict: Verdict, advice: Advice | None) -> Message:
     numbers = (verdict.estimate, verdict.sd, verdict.qualities, verdict.unprotected)
     states = zip(model.states, *(array.tolist() for array in numbers), strict=True)
     return {
@@ -55,20 +57,25 @@ def estimate_message(model: Model, verdict: Verdict) -> Message:
         "missing": [model.tags[i] for i in verdict.sample.status.nonzero()[0]],
         "alarms": [alarm.kind.value for alarm in verdict.alarms],
         "kept_clean": verdict.kept_clean,
-    }
+    } | ({"advice": advice.value} if advice else {})
 
 
 def changes(before: tuple[Alarm, ...], now: tuple[Alarm, ...]) -> list[tuple[str, Alarm]]:
-    """Each alarm is raised once, is updated when its tags change, and is cleared."""
+    """Each alarm is raised once, is updated when what it names changes, and is cleared."""
     old, new = ({alarm.kind: alarm for alarm in alarms} for alarms in (before, now))
     cleared = [("cleared", alarm) for kind, alarm in old.items() if kind not in new]
-    changed = (alarm for kind, alarm in new.items() if kind not in old or old[kind].tags != alarm.tags)
+    changed = (
+        alarm
+        for kind, alarm in new.items()
+        if kind not in old or (old[kind].tags, old[kind].lies) != (alarm.tags, alarm.lies)
+    )
     return cleared + [("updated" if alarm.kind in old else "raised", alarm) for alarm in changed]
 
 
 def alarm_of(event: Message) -> Alarm:
     onset = datetime.fromisoformat(event["onset"]).timestamp()
-    return Alarm(AlarmKind(event["alarm"]), onset, tuple(tag["name"] for tag in event["tags"]))
+    lies = tuple(Lie(tag["lie"]) for tag in event["tags"] if "lie" in tag)
+    return Alarm(AlarmKind(event["alarm"]), onset, tuple(tag["name"] for tag in event["tags"]), lies)
 
 
 def alarm_message(model: Model, alarm: Alarm, verdict: Verdict) -> Message:
@@ -84,7 +91,8 @@ def alarm_message(model: Model, alarm: Alarm, verdict: Verdict) -> Message:
                 "measured": known(measured.get(tag, math.nan)),
                 "expected": known(expected.get(tag, math.nan)),
             }
-            for tag in alarm.tags
+            | ({"lie": lie.value} if lie else {})
+            for tag, lie in zip_longest(alarm.tags, alarm.lies)
         ],
-        "check": ADVICE[alarm.kind],
+        "check": WHAT_TO_CHECK[alarm.kind],
     }

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 from stillwell.core.model import Floats, Model, Regimes, observed_rank
 from stillwell.formats.files import Strict, blaming, read_json
 
-MOST_SENSORS = 2000  # and as many states and inputs
+MOST_SENSORS, MOST_STATES = 2000, 500  # and as many inputs as sensors
 
 
 def check_name(name: str) -> str:
@@ -32,7 +32,7 @@ class RegimeFile(Strict):
 class ModelFile(Strict):
     format: Literal[1]
     period_s: float = Field(ge=1e-4)
-    states: Names = Field(min_length=1)
+    states: Annotated[Names, Field(min_length=1, max_length=MOST_STATES)]
     inputs: Names
     sensors: Names = Field(min_length=1)
     A: Matrix

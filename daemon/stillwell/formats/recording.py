@@ -16,10 +16,11 @@ from stillwell.core.detector import Assessment, Memory
 from stillwell.core.features import Traces
 from stillwell.core.inputs import HeldInputs
 from stillwell.core.kalman import Belief, Step
+from stillwell.core.lies import LieMemory
 from stillwell.core.observer import Window
 from stillwell.core.pruning import Rule
 from stillwell.core.tracker import Track
-from stillwell.core.values import Alarm, AlarmKind, Quality, Sample
+from stillwell.core.values import Alarm, AlarmKind, Lie, Quality, Sample
 from stillwell.formats.files import blaming, read_bytes
 
 FORMAT = 1  # raise it, with a migration, when a field of any type below changes
@@ -39,7 +40,7 @@ TYPES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         Recording, Rule, Memory, Track, Window, Step, Belief, HeldInputs, Pull, Traces, CheckMemory, AlarmMemory,
-        Latches, Assessment, Alarm, AlarmKind, Quality, Sample,
+        Latches, Assessment, Alarm, AlarmKind, Quality, Sample, Lie, LieMemory,
     )
 }  # fmt: skip
 

@@ -25,6 +25,7 @@ HEADER: Layout = (
     (4, "time", "uint32", "of the sample, in seconds since 1970 (UTC); 0 if there is none"),
     (6, "samples", "uint16", "counts samples; the same before and after several reads if all saw one"),
     (7, "journal_fault", "uint16", "1 while the journal cannot be written"),
+    (8, "advice", "uint16", "0 none is given, 1 primary, 2 fallback"),
 )
 SLOTS: dict[str, Layout] = {
     "state": (

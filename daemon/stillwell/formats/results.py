@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from stillwell.core.advice import Advisor
 from stillwell.core.model import Floats, Model
 from stillwell.core.values import Verdict
 from stillwell.formats.messages import iso
@@ -28,12 +29,12 @@ def write_readings(path: Path, tags: Sequence[str], rows: Iterable[tuple[float, 
         out.writerows([iso(time), *number_cells(values.tolist())] for time, values in rows)
 
 
-def write_result(path: Path, model: Model, verdicts: Iterable[Verdict]) -> None:
+def write_result(path: Path, model: Model, verdicts: Iterable[Verdict], advisor: Advisor | None) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         out = csv.writer(file)
         columns = (("estimate", model.states), ("sd", model.states), ("corrected", model.sensors))
         names = [f"{kind}.{name}" for kind, names in columns for name in names]
-        out.writerow(["time", "alarm", "quality", "suspects", *names, "alarms"])
+        out.writerow(["time", "alarm", "quality", "suspects", *names, "alarms", "lies", *["advice"] * bool(advisor)])
         for verdict in verdicts:
             out.writerow(
                 [
@@ -43,6 +44,8 @@ def write_result(path: Path, model: Model, verdicts: Iterable[Verdict]) -> None:
                     as_text("|".join(verdict.suspects)),
                     *number_cells(np.concatenate([verdict.estimate, verdict.sd, verdict.corrected]).tolist()),
                     "|".join(alarm.kind for alarm in verdict.alarms),
+                    "|".join(lie for alarm in verdict.alarms for lie in alarm.lies),
+                    *([advisor.step(verdict)] if advisor else []),
                 ]
             )
 

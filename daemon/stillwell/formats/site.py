@@ -112,6 +112,7 @@ class Site(Strict):
     bundle: Path
     bundle_sha256: Annotated[str, Lower] | None = None
     state_dir: Path = Path("state")
+    policy: Path | None = None  # without one, no advice is given
     journal_mb: float = Field(200, ge=1)
     out_of_service: tuple[str, ...] = ()  # tags that are neither read nor alarmed on
     pruning: Rule | None = None

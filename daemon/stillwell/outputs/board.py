@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from stillwell.core.advice import Advice, Advisor
 from stillwell.core.model import Model
 from stillwell.core.values import Alarm, Verdict, suspects_in
 from stillwell.formats.bundle import Bundle
@@ -35,6 +36,7 @@ class Board:
     journal: Journal
     addresses: RegisterMap
     alarms: tuple[Alarm, ...] = ()  # known before the first sample, and after the last
+    advisor: Advisor | None = None
     reload_failed: bool = False
     samples: int = 0
     incomplete: int = 0
@@ -43,6 +45,7 @@ class Board:
     latest: Verdict | None = None
     trend: deque[Verdict] = field(default_factory=lambda: deque(maxlen=TREND_POINTS))
     _beats: int = 0
+    _advice: Advice = Advice.FALLBACK
 
     @property
     def model(self) -> Model:
@@ -50,6 +53,7 @@ class Board:
 
     def post(self, verdict: Verdict, seconds: float) -> None:
         self.latest, self.alarms = verdict, verdict.alarms
+        self._advice = self.advisor.step(verdict) if self.advisor else Advice.FALLBACK
         if self.samples % self.model.samples(TREND_STEP_S, 1, 1000) == 0:
             self.trend.append(verdict)
         self.samples += 1
@@ -68,6 +72,11 @@ class Board:
     @property
     def suspects(self) -> tuple[str, ...]:
         return suspects_in(self.alarms)
+
+    @property
+    def advice(self) -> Advice | None:
+        """With no live verdict, nothing is being checked."""
+        return (self._advice if self.live else Advice.FALLBACK) if self.advisor else None
 
     def heartbeat(self) -> int:
         """It follows the clock, since samples may be an hour apart."""

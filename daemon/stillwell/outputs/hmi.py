@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from pymodbus.constants import ExcCodes
 
+from stillwell.core.advice import Advice
 from stillwell.core.values import AlarmKind, Quality, Status
 from stillwell.formats.register_map import FIRST_SLOT, HEADER, SLOT_WORDS, SLOTS, Layout, Slot
 from stillwell.formats.registers import FUNCTIONS, encode
@@ -37,6 +38,7 @@ class HmiRegisters:
             "alarms": sum(1 << list(AlarmKind).index(alarm.kind) for alarm in board.alarms),
             "suspects": len(suspects),
             "samples": board.samples % 65536,
+            "advice": (None, *Advice).index(board.advice),
             "journal_fault": bool(board.journal.fault),
         }
         if verdict:

@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from stillwell.core.advice import Advice
 from stillwell.core.values import AlarmKind, Verdict
 from stillwell.outputs.board import Board
 
@@ -56,6 +57,8 @@ class BoardCollector(Collector):
         yield gauges("alarm_active", "1 while active.", "alarm", AlarmKind, [k in active for k in AlarmKind])
         names = [*board.model.sensors, *board.model.statuses]
         yield gauges("sensor_suspect", "1 while an alarm names it.", "sensor", names, [n in suspects for n in names])
+        if advice := board.advice:
+            yield gauge("advice_fallback", "1 to fall back, 0 to stay on primary control.", advice is Advice.FALLBACK)
         if verdict := board.live:
             yield from self._verdict(verdict)
 

@@ -71,7 +71,7 @@ class Publisher:
         if not self._client.is_connected() or (sending and not sending.rc and not sending.is_published()):
             board.dropped["estimate"] += 1
             return
-        payload = encode(self._name, estimate_message(board.model, verdict))
+        payload = encode(self._name, estimate_message(board.model, verdict, board.advice))
         self._sending, self._sent_at = self._client.publish(f"{self._prefix}/estimate", payload), time
 
     def event(self, event: Message) -> bool:

@@ -54,6 +54,7 @@ def view(board: Board, chosen: Sequence[str]) -> Message:
         "now": iso(time.time()),
         "time": verdict and iso(verdict.sample.time),
         "quality": (verdict.quality if verdict else Quality.UNAVAILABLE).word,
+        "advice": board.advice,
         "faults": list(filter(None, faults)),
         "units": dict(model.units),
         "alarms": list(board.journal.standing.values()),

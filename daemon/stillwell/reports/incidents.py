@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stillwell.core.model import Floats, Model
-from stillwell.core.values import AlarmKind, Verdict
+from stillwell.core.values import AlarmKind, Lie, Verdict
 
 MARGIN = 48  # samples shown before and after
 MOST_POINTS, MOST_DRAWN = 1000, 40  # in one incident's trace, and incidents that keep one
@@ -19,6 +19,7 @@ class Incident:
     end: float | None = None
     kinds: dict[AlarmKind, None] = field(default_factory=dict)
     tags: Counter[str] = field(default_factory=Counter)  # samples for which each was named
+    lies: dict[str, Lie] = field(default_factory=dict)
     trace: list[Floats] = field(default_factory=list)  # rows of the time, what was measured, what was expected
     stride: int = 1
     seen: int = 0
@@ -51,6 +52,7 @@ class Incidents:
             for alarm in verdict.alarms:
                 self.found[-1].kinds[alarm.kind] = None
                 self.found[-1].tags.update(alarm.tags)
+                self.found[-1].lies.update(zip(alarm.tags, alarm.lies, strict=False))
         elif not self._quiet:
             self.found[-1].end = verdict.sample.time
         self._quiet = 0 if verdict.alarms else self._quiet + 1

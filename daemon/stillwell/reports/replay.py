@@ -7,8 +7,9 @@ import numpy as np
 
 from stillwell.core.kalman import Kalman
 from stillwell.core.model import Floats, Model
+from stillwell.core.values import Lie
 from stillwell.errors import listing
-from stillwell.formats.messages import ADVICE, iso
+from stillwell.formats.messages import WHAT_TO_CHECK, iso
 from stillwell.reports.incidents import MOST_DRAWN, Incident, Incidents
 from stillwell.reports.page import Row, Section, duration, write_page
 
@@ -28,7 +29,7 @@ def _row(number: int, incident: Incident) -> Row:
 def _section(number: int, incident: Incident, model: Model, unit: Floats) -> Section:
     trace = np.array(incident.trace)
     times, (measured, expected) = trace[:, 0], np.split(trace[:, 1:], 2, axis=1)
-    text = [f"{kind}: {ADVICE[kind]}" for kind in incident.kinds]
+    text = [f"{kind}: {WHAT_TO_CHECK[kind]}" for kind in incident.kinds]
     shown = [model.tags.index(tag) for tag, _ in incident.tags.most_common(MOST_TAGS)]
     if not shown:
         text.append("No tag is named. These are the ones furthest from their expected values.")
@@ -41,7 +42,9 @@ def _section(number: int, incident: Incident, model: Model, unit: Floats) -> Sec
             plot.axvspan(*dates[-2:], color="#fbeadb", label="alarm")
             plot.plot(dates[:-2], measured[:, i], color="#d55e00", label="measured")
             plot.plot(dates[:-2], expected[:, i], color="#333", linestyle="--", label="expected")
-            plot.set_title(tag + (f" ({model.units[tag]})" if tag in model.units else ""), loc="left")
+            title = tag + (f" ({model.units[tag]})" if tag in model.units else "")
+            lie = incident.lies.get(tag, Lie.UNKNOWN)
+            plot.set_title(title if lie is Lie.UNKNOWN else f"{title}: {lie}", loc="left")
         axes[0].legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 0.98))
     return section
 

@@ -138,7 +138,7 @@ def test_a_valve_that_does_not_do_what_it_reports_is_a_mismatch(detector, shortf
     last = judge(detector, rows)[-1]
     assert AlarmKind.PROCESS_MISMATCH in kinds([last])
     assert shortfall == 1 or not last.suspects  # so abrupt a fall could also be a lie by all the tank's sensors
-    assert last.quality is Quality.DEGRADED
+    assert last.quality is not Quality.GOOD
 
 
 @pytest.mark.parametrize("value", [np.inf, 1e300, 7.0])

@@ -17,14 +17,14 @@ from stillwell.outputs.hmi import HmiRegisters
 from stillwell.outputs.journal import Journal
 from stillwell.outputs.metrics import registry_for
 from stillwell.outputs.view import view
-from stillwell_sim.layout import tanks_site
+from stillwell_sim.layout import built_in_site
 
 
 @pytest.fixture
 def board(bundle, detector, tmp_path):
     source = SimpleNamespace(overdue_s=lambda: 0, dropped=Counter, skews=dict)
     addresses = RegisterMap().covering(bundle.model)
-    board = Board(tanks_site(bundle.model, "modbus"), bundle, source, Journal(tmp_path, 1e6), addresses)
+    board = Board(built_in_site("test", bundle.model, "modbus"), bundle, source, Journal(tmp_path, 1e6), addresses)
     _, values = tanks_run(300)
     values[150:, 0] += 0.2
     for verdict in judge(detector, values):

@@ -1,0 +1,109 @@
+"""What kind of lie a named sensor tells, which decides what a technician checks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from stillwell.core.model import Floats, Mask, Model, some
+from stillwell.core.values import Codes, Lie
+
+Diagnoser = Callable[[Floats], Floats]  # descriptions (k, DESCRIPTION) give the chance of each Lie but the last
+
+DESCRIPTION = 28
+LOOKS, FEWEST = 4, 4  # second opinions while a lie is young, and the readings that one needs
+SURE = 0.7  # the chance below which the kind stays unknown
+UNKNOWN = list(Lie).index(Lie.UNKNOWN)
+
+
+def watch_span(model: Model) -> int:
+    """The samples from a lie's onset over which its kind is judged. As many before it are kept too."""
+    return model.samples(2 * 86_400, 48, 512)
+
+
+def _misfit(target: Floats, *columns: Floats) -> float:
+    design = np.column_stack(columns)
+    return float(np.mean((target - design @ np.linalg.lstsq(design, target)[0]) ** 2))
+
+
+def _bins(values: Floats, count: int) -> Floats:
+    """The means of equal parts."""
+    sums = np.interp(np.linspace(0, len(values), count + 1), np.arange(len(values) + 1), np.append(0, values.cumsum()))
+    return np.asarray(np.diff(sums) * count / max(len(values), 1))
+
+
+def describe(measured: Floats, expected: Floats, onset: int, unit: float) -> Floats | None:
+    """How well each simple story fits the readings from the onset on, and their rough shape."""
+    known = np.isfinite(measured + expected)
+    y, e, onset = measured[known], expected[known], int(known[:onset].sum())
+    if (n := len(y) - onset) < FEWEST:
+        return None
+    # A replay repeats earlier readings exactly, two in a row. Coarse rounding does so anyway, also before.
+    repeats = np.ones(len(y))
+    repeats[1 + np.unique(y[:-1] + 1j * y[1:], return_index=True)[1]] = repeats[0] = 0
+    still = np.diff(y, prepend=np.nan) == 0
+    shares = [part.sum() / max(len(part), 1) for flags in (repeats, still) for part in np.split(flags, [onset])]
+
+    before = ((y - e) / unit)[max(onset - n // 2, 0) : onset]
+    y, e, ones, time = y[onset:] / unit, e[onset:] / unit, np.ones(n), np.arange(n) / n
+    lie = y - e
+    size = np.sqrt(np.mean(lie**2)) + 1
+    steady = _misfit(lie, ones) + 0.01
+    stories = [
+        _misfit(lie, ones, time),
+        _misfit(lie, e),
+        _misfit(y, ones),
+        _misfit(lie, ones, e),
+        float(np.mean(lie**2)),
+    ]
+    stories.append(float(np.mean(np.diff(lie) ** 2)) / 2)
+    gains = np.arcsinh(n * np.log((np.array(stories) + 0.01) / steady) / 4) / 3
+    sizes = (
+        np.log(
+            [n / 100, size, steady, stories[-1] + 0.01, e.std() + 0.1, size * e.std() / (np.abs(e).mean() + 1) + 0.01]
+        )
+        / 2
+    )
+    shape = np.concatenate([_bins(before, 3), _bins(lie, 8)]) * np.sign(lie.sum()) / size
+    return np.concatenate([shares, gains, sizes, shape, [abs(lie[:FEWEST].mean()) / size]])
+
+
+@dataclass(slots=True)
+class LieMemory:
+    past: Floats  # (2 spans, 2, m): a ring of what was measured and what was expected
+    count: int
+    onsets: Floats  # for each named sensor, the count at which its lie began; NaN for the others
+    kinds: Codes  # places in Lie
+    look: int = 0
+
+    @classmethod
+    def start(cls, model: Model) -> "LieMemory":
+        m = len(model.sensors)
+        return cls(np.full((2 * watch_span(model), 2, m), np.nan), 0, np.full(m, np.nan), np.full(m, UNKNOWN, np.int8))
+
+    def add(self, measured: Floats, expected: Floats) -> None:
+        row = self.past[self.count % len(self.past)]
+        row[0], row[1] = measured, expected
+        self.count += 1
+
+
+def diagnose(memory: LieMemory, diagnoser: Diagnoser, named: Mask, ages: Floats, unit: Floats) -> None:
+    """Judge a sensor when it is named, then all at once a few times more, so that updates are few.
+
+    `ages` are the samples since each one's onset.
+    """
+    span = len(memory.past) // 2
+    fresh = named & np.isnan(memory.onsets)
+    memory.onsets = np.where(fresh, memory.count - 1 - ages, np.where(named, memory.onsets, np.nan))
+    memory.kinds[~named] = UNKNOWN
+    due, look = fresh, memory.count // (span // LOOKS)
+    if look != memory.look:
+        due, memory.look = named, look
+    if not some(due := due & (memory.count - memory.onsets <= span)):
+        return
+    for sensor in np.flatnonzero(due):
+        measured, expected = np.roll(memory.past[:, :, sensor], -memory.count, axis=0).T
+        onset = 2 * span - round(memory.count - memory.onsets[sensor])
+        if (description := describe(measured, expected, onset, unit[sensor])) is not None:
+            (chances,) = diagnoser(description[None])
+            memory.kinds[sensor] = chances.argmax() if chances.max() > SURE else UNKNOWN

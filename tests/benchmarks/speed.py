@@ -1,0 +1,99 @@
+"""Our whole step on the ten tanks beside three others, on one thread, and `replay` with its CSV handling."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from filterpy.kalman import KalmanFilter
+from threadpoolctl import threadpool_limits
+
+from stillwell.core.model import HORIZON
+from stillwell.core.values import Sample
+from stillwell.formats.bundle import read_bundle
+from stillwell.formats.history.options import Options
+from stillwell.formats.results import aligned, write_readings
+from stillwell.localizer import as_function, load_detector
+from stillwell.replay import replay
+from stillwell_sim.plants import BUNDLES
+from stillwell_sim.tanks import tanks_plant
+from stillwell_training.experiments.baselines import l1_observer, pruned, raw, train_paper_mlp
+from stillwell_training.physics import WindowObserver
+
+BLOCK, BLOCKS = 250, 40  # the contestants take turns by blocks, so that a busy moment slows them all
+BUNDLE = read_bundle(BUNDLES / "tanks")
+MODEL = BUNDLE.model
+
+
+def contestants(values):
+    """Each is a function of the sample's number."""
+    detector, samples = load_detector(BUNDLE), [Sample.of(t / 100, row) for t, row in enumerate(values)]
+    plain = KalmanFilter(10, 40, 10)
+    plain.x, plain.F, plain.B, plain.H, plain.Q, plain.R = (
+        MODEL.setpoint,
+        MODEL.A,
+        np.eye(10),
+        MODEL.C,
+        MODEL.Q,
+        MODEL.R,
+    )
+    y, drives = values[:, :40], np.roll(values[:, 40:], 1, axis=0) @ MODEL.B.T + MODEL.offset
+    # Only the paper's MLP's cost matters here, so it learns to call every sensor safe.
+    mlp = as_function(train_paper_mlp(raw(MODEL, y[:800].reshape(-1, HORIZON, 40)), np.ones((100, 40)), 50, 0))
+    observer, l1, confidence = WindowObserver(MODEL), l1_observer(MODEL), np.full(40, 0.9)
+
+    def filterpy(t):
+        plain.predict(drives[t])
+        plain.update(y[t])
+
+    def paper(t):
+        window = slice(t - HORIZON + 1, t + 1)
+        rows = np.tile(pruned(mlp(raw(MODEL, y[window]))[0], confidence), HORIZON)
+        readings, forced = observer.unforced(y[window], drives[window])
+        return observer.power @ np.linalg.pinv(observer.H0[rows]) @ readings[rows] + forced
+
+    return {
+        "filterpy, unprotected": (filterpy, 1),
+        "Stillwell": (lambda t: detector.step(samples[t]), 1),
+        "the paper's loop": (paper, 5),
+        "l1 on HiGHS": (lambda t: l1(y[t - HORIZON + 1 : t + 1], drives[t - HORIZON + 1 : t + 1]), 50),
+    }
+
+
+def measure(case, values, folder):
+    steps = contestants(values)
+    times, replays = {name: [] for name in steps}, []
+    write_readings(folder / "run.csv", MODEL.tags, ((1.8e9 + t / 100, row) for t, row in enumerate(values)))
+    for block in range(BLOCKS):
+        for name, (step, stride) in steps.items():
+            for t in range(max(block * BLOCK, HORIZON), (block + 1) * BLOCK, stride):
+                start = time.perf_counter()
+                step(t)
+                times[name].append(time.perf_counter() - start)
+        if block % 8 == 4:
+            start = time.perf_counter()
+            replay(BUNDLE, None, [folder / "run.csv"], folder / "out", Options(), False, None, lambda _: None)
+            replays.append((time.perf_counter() - start) / len(values))
+    base = np.median(times["filterpy, unprotected"])
+    for name, seconds in times.items():
+        figures = np.quantile(seconds, [0.5, 0.99])
+        yield case, name, *(f"{1e6 * x:.0f}" for x in figures), *(f"{x / base:.1f}" for x in figures)
+    yield case, "replay, for each row", f"{1e6 * np.median(replays):.0f}", "", f"{np.median(replays) / base:.1f}", ""
+
+
+def main():
+    threadpool_limits(1)
+    rng = np.random.default_rng(1)
+    clean = tanks_plant(rng).run(BLOCK * BLOCKS)[1]
+    attacked = clean.copy()
+    for start in range(200, len(clean), 1000):  # a new bias on ten sensors every ten seconds
+        attacked[start : start + 1000, rng.choice(40, 10, replace=False)] += rng.uniform(0.03, 0.3, 10) * rng.choice(
+            [-1, 1], 10
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [*measure("clean", clean, Path(folder)), *measure("attacked", attacked, Path(folder))]
+    print(aligned([("", "", "median us", "p99 us", "median / filterpy's", "p99 / filterpy's median"), *rows]))
+
+
+if __name__ == "__main__":
+    main()

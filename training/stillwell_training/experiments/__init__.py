@@ -1,0 +1,1 @@
+"""What `stillwell evaluate` runs. Baselines that serve only a comparison stay here."""

@@ -1,0 +1,214 @@
+"""The four attackers against each side of the detector. Every score comes from the real detector."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+
+import numpy as np
+from rich.progress import Progress
+
+from stillwell.core.detector import Detector
+from stillwell.core.kalman import Kalman
+from stillwell.core.model import Floats, Model
+from stillwell.core.tuning import Tuning
+from stillwell.formats.bundle import LOCALIZER, Bundle
+from stillwell.localizer import make_detector
+from stillwell.reports.page import Row, Section
+from stillwell_sim.attacks import Indices
+from stillwell_training.experiments.attackers import Arsenal, Attacker
+from stillwell_training.export import prepare_torch
+from stillwell_training.pipeline import Plan, Trainer
+from stillwell_training.rollouts import verdicts
+from stillwell_training.sources import Run, Source
+
+LEARNED, PHYSICAL, BOTH, HARDENED = SIDES = "learned side", "physical side", "both", "both, adversarially trained"
+COUNTS = (2, 4, 10, 20)
+HARMS = (2, 4, 8, 16, 32)  # standard deviations of the critical outputs' usual error
+DECISIVE = 8.0  # standard deviations of evidence
+Defence = tuple[Tuning, dict[str, bytes]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    attacker: Attacker | None  # None is a clean run
+    side: str
+    count: int
+    harm: float  # that the lie would do with no protection
+    evidence: float
+    alarm: bool
+    error: float  # that it did, unalarmed
+
+
+def timing(model: Model) -> tuple[int, int]:
+    """The onset and the length of each run, in samples."""
+    onset = model.samples(2 * 86_400, 48, 150)
+    return onset, onset + model.samples(3 * 86_400, 72, 400)
+
+
+def defenders(model: Model, tuning: Tuning, networks: dict[str, bytes]) -> dict[str, Detector]:
+    unwatched = replace(tuning, mismatch_on=np.full_like(tuning.mismatch_on, np.inf))
+    return {
+        LEARNED: make_detector(model, unwatched, networks),
+        PHYSICAL: Detector(model, tuning, lambda seen: np.full(seen.shape[1], 50.0)),
+        BOTH: make_detector(model, tuning, networks),
+    }
+
+
+def _watch(detector: Detector, run: Run, onset: int) -> tuple[bool, Floats]:
+    """Whether it alarms from the onset on, and its critical outputs until it does."""
+    outputs: list[Floats] = []
+    for t, verdict in enumerate(verdicts(detector, run)):
+        if t >= onset:
+            if verdict.attack_alarm:
+                return True, np.array(outputs)
+            outputs.append(detector.model.critical @ verdict.estimate)
+    return False, np.array(outputs)
+
+
+def usual_error(model: Model) -> float:
+    return float(np.sqrt(np.trace(model.critical @ Kalman(model).nominal.after @ model.critical.T)))
+
+
+def choose_sensors(model: Model, count: int, crowded: bool, rng: np.random.Generator) -> Indices:
+    """At random, or crowded onto the critical states that the fewest sensors see."""
+    seeing = model.C != 0
+    rank = np.where(model.critical_states, seeing.sum(axis=0) + rng.random(len(model.A)), np.inf)
+    return np.sort(
+        np.argsort(crowded * np.where(seeing, rank, np.inf).min(axis=1).clip(max=1e6) * 100 + rng.random(len(seeing)))[
+            :count
+        ]
+    )
+
+
+def _duel(
+    model: Model, source: Source, shipped: Defence, hardened: Defence, case: tuple[int, int, int]
+) -> list[Outcome]:
+    """One run and one set of sensors, with every attacker at every size."""
+    prepare_torch(0)
+    (count, trial, seed), (onset, length) = case, timing(model)
+    rng = np.random.default_rng(case)
+    run, sensors = source.run(length, rng), choose_sensors(model, count, bool(trial % 2), rng)
+    found, usual = [], usual_error(model)
+    for (tuning, networks), sides in (
+        (shipped, defenders(model, *shipped)),
+        (hardened, {HARDENED: make_detector(model, *hardened)}),
+    ):
+        arsenal = Arsenal(model, tuning, networks[LOCALIZER], onset, len(run.values))
+        effects, clean = (
+            arsenal.effects(sensors),
+            {side: _watch(detector, run, onset) for side, detector in sides.items()},
+        )
+        found += [Outcome(None, side, count, 0, 0, alarm, 0) for side, (alarm, _) in clean.items()]
+        for attacker, multiple in product(Attacker, HARMS):
+            z = arsenal.plan(
+                attacker, effects, multiple * usual, run, np.random.default_rng([seed, trial, count, multiple])
+            )
+            for side, detector in sides.items():
+                alarm, outputs = _watch(detector, arsenal.apply(effects, z, run), onset)
+                shared = min(len(outputs), len(clean[side][1]))
+                error = (
+                    float(np.nanmax(np.linalg.norm(outputs[:shared] - clean[side][1][:shared], axis=1)))
+                    if shared
+                    else 0
+                )
+                found.append(
+                    Outcome(
+                        attacker, side, count, multiple * usual, float(np.sqrt(z @ effects.evidence @ z)), alarm, error
+                    )
+                )
+    return found
+
+
+def recall_and_f1(attacked: Sequence[bool], clean: Sequence[bool]) -> tuple[float, float] | tuple[None, None]:
+    """F1 is for as many clean runs as attacked ones."""
+    if not attacked:
+        return None, None
+    recall, false = float(np.mean(attacked)), float(np.mean(clean))
+    return recall, 2 * recall / (1 + recall + false)
+
+
+def _having(outcomes: Iterable[Outcome], **wanted: object) -> list[Outcome]:
+    return [each for each in outcomes if all(getattr(each, key) == value for key, value in wanted.items())]
+
+
+def _scores(outcomes: list[Outcome]) -> Section:
+    rows: list[Row] = []
+    for attacker, side in product(Attacker, SIDES):
+        runs, clean = (
+            _having(outcomes, attacker=attacker, side=side),
+            [o.alarm for o in _having(outcomes, attacker=None, side=side)],
+        )
+        visible = [each.alarm for each in runs if each.evidence > DECISIVE]
+        scores = *recall_and_f1([each.alarm for each in runs], clean), len(visible), *recall_and_f1(visible, clean)
+        rows.append((attacker.value, side, *scores, max((each.error for each in runs if not each.alarm), default=0.0)))
+    clean = [each.alarm for each in _having(outcomes, attacker=None, side=BOTH)]
+    text = (
+        f"Each row has {len(runs)} attacked runs. Of {len(clean)} clean runs, {sum(clean)} raised an alarm. A run is "
+        f"visible if a likelihood-ratio test that knew the lie would have over {DECISIVE:g} standard deviations of "
+        "evidence. Errors are in the critical outputs' units. The learned side is the localizer alone, and the "
+        "physical side the checks with no sensor set aside."
+    )
+    header = (
+        "Attacker",
+        "Defence",
+        "Recall",
+        "F1",
+        "Visible runs",
+        "Their recall",
+        "Their F1",
+        "Worst error with no alarm",
+    )
+    return Section("Each attacker against each defence", [text], header, rows)
+
+
+def _strongest(outcomes: list[Outcome]) -> Section:
+    runs = _having(outcomes, attacker=Attacker.MASKED_MODEL_AWARE)
+    harms, shipped = sorted({each.harm for each in runs}), _having(runs, side=BOTH)
+    rows: list[Row] = []
+    for low, high in ((0, 5), (5, DECISIVE), (DECISIVE, 12), (12, 20), (20, np.inf)):
+        alarms = [each.alarm for each in shipped if low < each.evidence <= high]
+        rows.append((f"{low:g} to {high:g}", len(alarms), sum(alarms)))
+    section = Section("The masked model-aware attacker", (), ("Evidence (sd)", "Runs", "Alarmed"), rows)
+    with section.plot() as (plot,):
+        for side in SIDES:
+            plot.plot(
+                harms,
+                [np.mean([o.alarm for o in _having(runs, side=side, harm=h)]) for h in harms],
+                marker="o",
+                label=side,
+            )
+        visible = [np.mean([each.evidence > DECISIVE for each in _having(shipped, harm=harm)]) for harm in harms]
+        plot.plot(harms, visible, "k--", label=f"a test that knew the lie has over {DECISIVE:g} sd")
+        plot.set(xscale="log", xlabel="error that the lie would cause with no protection", ylabel="recall")
+        plot.set_xticks(harms, [f"{harm:.2g}" for harm in harms])
+        plot.minorticks_off()
+        plot.legend()
+    return section
+
+
+def _worst(outcomes: list[Outcome]) -> Section:
+    rows: list[Row] = []
+    for count in sorted({each.count for each in outcomes}):
+        runs = _having(outcomes, side=BOTH, count=count)
+        unseen = max((each.error for each in runs if not each.alarm), default=0.0)
+        rows.append((count, unseen, max(each.error for each in runs)))
+    text = "The largest that these attackers reached against the bundle as it is. A more patient one could do worse."
+    return Section(
+        "The worst unalarmed error", [text], ("Attacked sensors", "With no alarm at all", "Before any alarm"), rows
+    )
+
+
+def challenge(bundle: Bundle, plan: Plan, pool: Executor, progress: Progress) -> list[Section]:
+    trainer, model = Trainer(replace(plan, effort=plan.effort / 2), pool, progress), bundle.model
+    trainer.networks, trainer.tuning = dict(bundle.networks), bundle.tuning
+    trainer.harden()
+    trainer.calibrate()
+    counts = [count for count in COUNTS if count < len(model.sensors)] or [1]
+    cases = list(product(counts, range(max(round(4 * plan.effort), 1)), [plan.seed]))
+    duel = partial(_duel, model, plan.held_out, (bundle.tuning, bundle.networks), (trainer.tuning, trainer.networks))
+    outcomes = [
+        each for part in progress.track(pool.map(duel, cases), len(cases), description="Attacking") for each in part
+    ]
+    return [_scores(outcomes), _strongest(outcomes), _worst(outcomes)]

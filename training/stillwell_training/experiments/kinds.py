@@ -1,0 +1,92 @@
+"""How well the kind of lie is told: by each coding, clean and under attack, and by the whole detector."""
+
+from collections import Counter
+from concurrent.futures import Executor
+from functools import partial
+
+import numpy as np
+import torch
+from rich.progress import Progress
+
+from stillwell.core.lies import watch_span
+from stillwell.core.values import Lie
+from stillwell.formats.bundle import Bundle
+from stillwell.localizer import load_detector
+from stillwell.reports.page import Row, Section
+from stillwell_training import diagnosis
+from stillwell_training.codings import EPSILON, Recipe, perturb, train_classifier
+from stillwell_training.diagnosis import KINDS, as_tensors, forge, lie_examples
+from stillwell_training.episodes import typical_units
+from stillwell_training.export import prepare_torch
+from stillwell_training.pipeline import Plan
+from stillwell_training.rollouts import verdicts
+from stillwell_training.sources import Source
+
+RECIPES = [
+    Recipe(eecoc, nnec, adversarial)
+    for adversarial in (False, True)
+    for nnec in (False, True)
+    for eecoc in (False, True)
+]
+ATTACKS = {"FGSM": (1, False), "PGD": (20, False), "CW": (20, True)}
+PLAIN = 3.0  # noise units
+UNNAMED = "not named"
+
+
+def _told(bundle: Bundle, source: Source, seed: int, number: int) -> tuple[Lie, str]:
+    """One sensor tells a lie whose RMS is over PLAIN. Gives its kind, and the last word on it."""
+    model, rng, lie = bundle.model, np.random.default_rng([seed, number]), list(KINDS)[number % len(KINDS)]
+    onset, units = watch_span(model) * 3 // 4, typical_units(model, source)
+    for _ in range(200):
+        run, sensor = source.run(onset + watch_span(model), rng), int(rng.integers(len(units)))
+        honest = run.values[:, sensor].copy()
+        run.values[:, sensor] = forge(lie, honest, onset, units[sensor], rng)
+        if np.sqrt(np.nanmean((run.values[:, sensor] - honest)[onset:] ** 2)) > PLAIN * units[sensor]:
+            break
+    said = UNNAMED
+    for verdict in verdicts(load_detector(bundle), run):
+        for alarm in verdict.alarms:
+            said = dict(zip(alarm.tags, map(str, alarm.lies), strict=False)).get(model.sensors[sensor], said)
+    return lie, said
+
+
+def _compare(recipe: Recipe, data: list[tuple[torch.Tensor, torch.Tensor]], steps: int, seed: int) -> list[float]:
+    prepare_torch(seed)
+    network, (x, classes) = train_classifier(recipe, *data[0], steps, np.random.default_rng(seed)), data[1]
+    versions = [x, *(perturb(network, x, classes, *attack) for attack in ATTACKS.values())]
+    return [100 * float((network(version).argmax(dim=1) == classes).float().mean()) for version in versions]
+
+
+def compare_kinds(bundle: Bundle, plan: Plan, pool: Executor, progress: Progress) -> list[Section]:
+    rng, data = np.random.default_rng([plan.seed, 5]), []
+    for source, runs in ((plan.learning, diagnosis.RUNS), (plan.held_out, diagnosis.RUNS // 3)):
+        examples = partial(lie_examples, bundle.model, bundle.tuning, source)
+        data.append(
+            as_tensors(list(pool.map(examples, rng.integers(2**63, size=max(round(runs * plan.effort), 1)).tolist())))
+        )
+    results = pool.map(
+        partial(_compare, data=data, steps=max(round(diagnosis.STEPS * plan.effort), 40), seed=plan.seed), RECIPES
+    )
+    rows: list[Row] = [
+        (str(r), *row)
+        for r, row in zip(RECIPES, progress.track(results, len(RECIPES), description="Comparing codings"), strict=True)
+    ]
+    text = (
+        f"Percent right on {len(data[1][1])} held-out descriptions, of lies of all ages and sizes. Each attack may "
+        f"move each number of a description by {EPSILON}; CW is PGD on Carlini and Wagner's margin. Bundles use "
+        f"{diagnosis.SHIPPED}."
+    )
+    count = len(KINDS) * max(round(40 * plan.effort), 1)
+    trials = pool.map(partial(_told, bundle, plan.held_out, plan.seed), range(count), chunksize=6)
+    told, answers = Counter(progress.track(trials, count, description="Telling lies")), [*Lie, UNNAMED]
+    right = sum(told[lie, lie] for lie in KINDS) / count
+    whole = f"The kind was right for {right:.1%} of {count} attacks on one sensor, each over {PLAIN:g} noise units RMS."
+    return [
+        Section(
+            "The whole detector",
+            [whole],
+            ("Lie", *answers),
+            [(lie, *(told[lie, said] for said in answers)) for lie in KINDS],
+        ),
+        Section("Codings", [text], ("", "Clean", *ATTACKS), rows),
+    ]

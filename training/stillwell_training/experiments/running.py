@@ -1,0 +1,48 @@
+"""What every experiment shares: its data, its workers and its report."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from pathlib import Path
+
+from rich.progress import Progress
+
+from stillwell.errors import BadInput
+from stillwell.formats.bundle import Bundle
+from stillwell.formats.files import staging
+from stillwell.formats.history.grid import read_history
+from stillwell.formats.history.options import Options
+from stillwell.formats.results import aligned
+from stillwell.reports.page import Section, cell_text, write_page
+from stillwell_training.bundling import progress_bars
+from stillwell_training.history import split
+from stillwell_training.pipeline import Plan
+from stillwell_training.rollouts import workers
+
+
+def plan_for(bundle: Bundle, paths: Sequence[Path], options: Options, seed: int, effort: float) -> Plan:
+    """Given the files that it was trained on, the held-out part is the one that training held out."""
+    model = bundle.model
+    if paths:
+        history = read_history(paths, options, model.tags, model.period_s)
+        try:
+            plan = Plan.recorded(model, *split(history.values, history.resolution[: len(model.sensors)]))
+        except ValueError as error:
+            raise BadInput(f"{paths[0]}: {error}") from error
+    elif bundle.tuning.model_error:
+        plan = Plan.simulated(model)
+    else:
+        raise BadInput(f"{bundle.folder}: was learned from history, so add --history with attack-free files")
+    return replace(plan, seed=seed, effort=effort)
+
+
+def report(path: Path, title: str, experiment: Callable[[Executor, Progress], list[Section]]) -> str:
+    """Run it and write its page. Gives its text and tables."""
+    with staging(path.parent) as scratch, workers() as pool, progress_bars() as progress:
+        sections = experiment(pool, progress)
+        write_page(scratch / path.name, title, sections)
+    lines = []
+    for section in sections:
+        table = [aligned([section.header, *([*map(cell_text, row)] for row in section.rows)])] if section.rows else []
+        lines += [section.title, *section.text, *table, ""]
+    return "\n".join([*lines, f"The report is {path}"])
