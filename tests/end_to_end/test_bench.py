@@ -75,7 +75,7 @@ def test_a_rehearsal_plays_history_through_the_users_tags_and_never_touches_thei
         (tmp_path / "site.toml").write_text("\n".join(lines))
         done, _ = bench(
             tmp_path,
-            'site = "site.toml"\nhistory = ["history.csv"]\nattack = [{ kind = "bias", sensors = ["L2"], start_s = 2 }]',
+            'site = "site.toml"\nhistory = ["history.csv"]\nattack = [{ kind = "bias", sensors = ["L2"], start_s = 2}]',
         )
         assert done.returncode == 0, done.stdout
         theirs.setblocking(False)
