@@ -90,7 +90,7 @@ class Episodes:
         spare = m > len(self._measured)
         self._most = max(1, round(0.55 * min(m, 2 * USUAL_SENSORS - 1)) if spare else min(m // 2, 6))
         self._spare = spare
-        self._families = FAMILIES if spare else FAMILIES | LEAN_FAMILIES | {"station": 0.2 * bool(model.statuses)}
+        self._families = FAMILIES if spare else FAMILIES | LEAN_FAMILIES | {"station": 0.35 * bool(model.statuses)}
         self._slowest = 500 if spare else 72  # samples in the slowest ramp
 
     def draw(self, length: int, rng: Random) -> Episode:
@@ -132,7 +132,7 @@ class Episodes:
         near = self.model.C[:, rng.choice(self._measured, 1 + count // 7)].any(axis=1) * (rng.random() < 0.5)
         spread, slow = character(readings)
         # Levels and other slow tags steer the plant, so they are what an attacker wants.
-        favoured = 0.6 * near if self._spare else 0.25 * slow + 0.1 * (spread > 0)
+        favoured = 0.6 * near if self._spare else 0.35 * slow + 0.1 * (spread > 0)
         sensors = np.argsort(rng.random(self._m) - favoured)[:count]
         # An attack under way at start-up is already at its full size.
         age = np.arange(end - onset) + (0 if onset else self._slowest)

@@ -8,7 +8,7 @@ from scipy.special import logit
 from scipy.stats import chi2
 
 from stillwell.core.alarms import EVIDENCE_CAP, add_evidence, clear_delay, mismatch_delays
-from stillwell.core.checks import DEPARTURE, OFFSET_SPAN, OFFSETS
+from stillwell.core.checks import COMMANDS, DEPARTURE, OFFSET_SPAN, OFFSETS
 from stillwell.core.coasting import SPANS
 from stillwell.core.model import Floats, Model
 from stillwell.core.tuning import Tuning
@@ -89,6 +89,8 @@ def set_thresholds(
     chance = min(allowed * OFFSET_SPAN / 16 / len(levels), 0.01)
     on[OFFSETS] = max(on[OFFSETS], chi2.isf(chance, freedom) / freedom)
     off[OFFSETS] = max(off[OFFSETS], (1 + on[OFFSETS]) / 2)
+    # After a wrong command the levels stay unusual for hours, which is no longer a fault.
+    off[COMMANDS] = max(off[COMMANDS], 0.9 * on[COMMANDS])
 
     # Lone spikes give evidence up to the cap. Only what outlasts one belongs to the tail.
     accusations = peaks(evidence, EVIDENCE_CAP)

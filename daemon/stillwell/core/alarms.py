@@ -108,8 +108,9 @@ class Alarms:
     ) -> None:
         time, samples, status = sample.time, float(review.samples), sample.status
         seen = np.array([some(finding.evidence.present)])
-        over, uneasy = statistics > self._tuning.mismatch_on, statistics > self._tuning.mismatch_off
-        all_over, all_uneasy = over[-1], uneasy[-1]
+        tuning = self._tuning
+        over, uneasy = statistics > tuning.mismatch_on, statistics > tuning.mismatch_off
+        all_over, all_uneasy = over[-1], statistics[-1] > (tuning.mismatch_on[-1] + tuning.mismatch_off[-1]) / 2
 
         log_odds = np.concatenate([review.log_odds, self._true_statuses])
         if finding.forged is not None:
@@ -120,7 +121,7 @@ class Alarms:
         # An attack that lies low for a while is still one incident, unless another sensor explains the unease.
         hold = self._hold * (LINGER if all_uneasy and worst > 0 else 1)
         evidence, quiet = (add_evidence(named.evidence, log_odds, samples, toll), samples * (log_odds > max(-toll, 0)))
-        named.update(time, evidence, self._tuning.naming_evidence, quiet, (status == 0) & seen, hold)
+        named.update(time, evidence, tuning.naming_evidence, quiet, (status == 0) & seen, hold)
 
         if some(over[:-1]) or not mismatch.idle:
             warm = seen & (age >= HORIZON)  # a fresh start has no evidence either way

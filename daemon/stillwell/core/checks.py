@@ -69,7 +69,7 @@ class Checks:
         self._trusts_dynamics = tuning.model_error > 0
         self._rate = 1 / model.samples(600, 3, 16) / len(model.sensors)
         self._fit_rate = 1 / model.samples(FIT_SPAN_S, 100, 100_000)
-        self._kept_top, *_, self._all_top = (WIND_UP * tuning.mismatch_on).tolist()
+        self._kept_top, _, _, self._commands_top, self._all_top = (WIND_UP * tuning.mismatch_on).tolist()
         self._watched = self._seen & (np.maximum(LONGEST_PULL_S / model.period_s, SPANS[0]) >= SPANS)
 
     def absorb(self, memory: CheckMemory, finding: Finding, age: int, named: bool) -> None:
@@ -99,6 +99,7 @@ class Checks:
             # If a state's sensors were all set aside but agree with each other, the fault may be an actuator's.
             size = size + (track.unpruned.x - track.window.belief.x) * (gain.weights.unbacked & self._witnessed)
         departure = size**2 / (track.pull.variance + SPANS**2 * tolerance + gain.after.diagonal()) * self._watched
+        memory.predictor[0] = min(memory.predictor[0], self._commands_top)
         # Lies too small to pin on any sensor still add up. Once some are named, the alarm is already on.
         memory.offsets *= not named
         offsets = (2 * OFFSET_SPAN - 1) * memory.offsets**2 @ self._checked / max(self._checked.sum(), 1)

@@ -155,6 +155,8 @@ class Tracker:
         votes = self._votes.count(traces.lately, evidence.present, look.gain.weights.used)
         features = extract(traces, evidence, innovation, look, paths, votes, self.kalman.nominal.unit)
         log_odds = tuning.slope * self.localizer(features) + tuning.intercept
+        if (acquitted := self.witness.acquits(evidence, look.offset)) is not None:
+            log_odds = np.where(acquitted, np.maximum(log_odds, APPEAL_CAP), log_odds)
         if some(track.probation):
             agrees = (np.abs(traces.offset) < self.kalman.nominal.unit) & (
                 look.gain.unit < VERIFIABLE * self.kalman.nominal.unit

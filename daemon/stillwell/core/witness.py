@@ -4,26 +4,40 @@ import numpy as np
 
 from stillwell.core.features import CLIP, Evidence
 from stillwell.core.kalman import Belief, Gain, Kalman, Step, Weights
-from stillwell.core.model import Floats, Model
+from stillwell.core.model import Floats, Mask, Model
 
+PLAIN = 6.0  # standard deviations
 STEADY = 64  # samples after which a bias counts as steady; also keeps an unmeasured integrator finite
 
 
-def _signatures(model: Model, gain: Gain) -> Floats:
-    """Rows that turn S^-1 times the innovations into the test for a steady bias on each sensor.
+def _signatures(model: Model, gain: Gain) -> tuple[Floats, Floats]:
+    """Rows that turn S^-1 times the innovations into the test for a steady bias on each sensor, and its result
+    for a bias of 1.
 
     A filter soon follows a biased level gauge. What lasts is a pattern in the other sensors' innovations.
     """
     A, C, eye = model.A * (1 - 1 / STEADY), model.C, np.eye(len(model.A))
     patterns = (np.eye(len(C)) - C @ np.linalg.solve(eye - A @ (eye - gain.K @ C), A @ gain.K)).T
-    return np.asarray(patterns / np.sqrt(np.vecdot(patterns, gain.weigh(patterns)))[:, None])
+    strength = np.sqrt(np.vecdot(patterns, gain.weigh(patterns)))
+    return patterns / strength[:, None], strength
 
 
 class Witness:
     def __init__(self, model: Model, nominal: Gain) -> None:
         self._kalman = Kalman(model)
         self._alone = np.flatnonzero(~nominal.weights.checked)
-        self._signatures = _signatures(model, nominal)[self._alone] if len(self._alone) else None
+        self._signatures, self._strength = None, np.zeros(len(model.sensors))
+        if len(self._alone):
+            self._signatures, self._strength[self._alone] = (x[self._alone] for x in _signatures(model, nominal))
+
+    def acquits(self, evidence: Evidence, offset: Floats) -> Mask | None:
+        """The sensors that cannot be off by so much, as this filter would show it and instead is content.
+
+        Without this, a pruned filter that has coasted astray goes on blaming them after an attack.
+        """
+        if self._signatures is None or evidence.unpruned @ evidence.unpruned > np.count_nonzero(evidence.present):
+            return None
+        return np.asarray((np.abs(offset) * self._strength > PLAIN) & (np.abs(evidence.parity) < PLAIN / 4))
 
     def parity(self, weights: Weights, offset: Floats) -> Floats:
         """Each sensor's sign of a steady bias: from its twins if it has any, and otherwise from its signature."""

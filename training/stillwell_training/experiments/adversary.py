@@ -25,7 +25,7 @@ from stillwell_training.sources import Run, Source
 
 LEARNED, PHYSICAL, BOTH, HARDENED = SIDES = "learned side", "physical side", "both", "both, adversarially trained"
 COUNTS = (2, 4, 10, 20)
-HARMS = (2, 4, 8, 16, 32)  # standard deviations of the critical outputs' usual error
+HARMS = (0.25, 0.6, 1.5, 4, 10, 25)  # standard deviations of the critical outputs' usual error
 DECISIVE = 8.0  # standard deviations of evidence
 Defence = tuple[Tuning, dict[str, bytes]]
 
@@ -103,7 +103,11 @@ def _duel(
         found += [Outcome(None, side, count, 0, 0, alarm, 0) for side, (alarm, _) in clean.items()]
         for attacker, multiple in product(Attacker, HARMS):
             z = arsenal.plan(
-                attacker, effects, multiple * usual, run, np.random.default_rng([seed, trial, count, multiple])
+                attacker,
+                effects,
+                multiple * usual,
+                run,
+                np.random.default_rng([seed, trial, count, HARMS.index(multiple)]),
             )
             for side, detector in sides.items():
                 alarm, outputs = _watch(detector, arsenal.apply(effects, z, run), onset)
