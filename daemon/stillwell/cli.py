@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
+import uvloop
 
 from stillwell.errors import BadInput, Unavailable
 from stillwell.formats.history.options import DateOrder, Options
@@ -60,7 +61,7 @@ def until_stopped(work: Coroutine[Any, Any, Result]) -> Result | None:
         await asyncio.wait([task])
         return None if task.cancelled() else task.result()
 
-    return asyncio.run(supervise())
+    return uvloop.run(supervise())  # polling at 100 Hz is mostly the event loop's own work
 
 
 def history_options(command: Callable[..., None]) -> Callable[..., None]:

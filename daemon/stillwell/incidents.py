@@ -11,7 +11,7 @@ from stillwell.formats.files import blaming, staging
 from stillwell.formats.journal import JOURNAL, JournalFile
 from stillwell.formats.messages import Message
 from stillwell.formats.recording import parse_recording
-from stillwell.formats.results import aligned, write_readings
+from stillwell.formats.tables import aligned, write_readings
 
 
 @contextmanager

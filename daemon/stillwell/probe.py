@@ -12,8 +12,8 @@ from stillwell.field.mqtt import Received, Subscription, by_topic, read_tag
 from stillwell.field.timeline import Timeline
 from stillwell.formats import payloads
 from stillwell.formats.registers import FUNCTIONS, ORDERS, decode, width
-from stillwell.formats.results import aligned
 from stillwell.formats.site import Site
+from stillwell.formats.tables import aligned
 from stillwell.formats.tags import ModbusTag, MqttTag
 
 PATIENT_PERIOD_S = 60.0  # gives each request the longest default timeout

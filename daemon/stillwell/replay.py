@@ -16,7 +16,7 @@ from stillwell.formats.history.grid import History, read_history
 from stillwell.formats.history.options import Options
 from stillwell.formats.policy import read_advisor
 from stillwell.formats.recording import read_recording
-from stillwell.formats.results import write_result
+from stillwell.formats.replay_result import write_result
 from stillwell.localizer import load_detector
 from stillwell.reports.incidents import Incidents
 

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from prometheus_client import ProcessCollector
 
 from stillwell.formats.files import staging
-from stillwell.formats.results import aligned
+from stillwell.formats.tables import aligned
 from stillwell_sim.emulator import Emulator
 from stillwell_sim.process import Scan
 from stillwell_sim.referee import Check, Referee

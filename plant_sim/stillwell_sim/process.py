@@ -14,8 +14,8 @@ from stillwell.formats.bundle import read_bundle
 from stillwell.formats.files import staging
 from stillwell.formats.history.options import Options
 from stillwell.formats.messages import iso
-from stillwell.formats.results import as_text, number_cells, write_readings
 from stillwell.formats.site import bundle_of, read_site
+from stillwell.formats.tables import as_text, number_cells, write_readings
 from stillwell_sim.falsifier import Falsifier
 from stillwell_sim.plant import Plant, Wander, gentle_gain
 from stillwell_sim.plants import BUNDLES, PLANTS

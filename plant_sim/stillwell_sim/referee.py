@@ -7,7 +7,7 @@ import numpy as np
 
 from stillwell.core.alarms import LINGER, clear_delay
 from stillwell.core.model import Floats
-from stillwell.core.values import AlarmKind
+from stillwell.core.values import ATTACK_ALARMS
 from stillwell.errors import listing
 from stillwell.formats.messages import Message
 from stillwell_sim.emulator import Emulator
@@ -17,7 +17,6 @@ from stillwell_sim.process import Scan
 from stillwell_sim.scenario import FaultSpec
 
 RECOVERY_S = 5.0  # of real time, or three samples if that is longer
-ATTACK_ALARMS = (AlarmKind.SENSOR_INCONSISTENT, AlarmKind.PROCESS_MISMATCH)
 RECENT_SCANS = 2000
 
 

@@ -12,7 +12,7 @@ from stillwell.core.model import HORIZON
 from stillwell.core.values import Sample
 from stillwell.formats.bundle import read_bundle
 from stillwell.formats.history.options import Options
-from stillwell.formats.results import aligned, write_readings
+from stillwell.formats.tables import aligned, write_readings
 from stillwell.localizer import as_function, load_detector
 from stillwell.replay import replay
 from stillwell_sim.plants import BUNDLES

@@ -43,6 +43,9 @@ class AlarmKind(StrEnum):
     BLIND = "blind"
 
 
+ATTACK_ALARMS = (AlarmKind.SENSOR_INCONSISTENT, AlarmKind.PROCESS_MISMATCH)
+
+
 class Lie(StrEnum):
     OFFSET = "offset"
     DRIFT = "drift"
@@ -65,8 +68,8 @@ class Sample(NamedTuple):
     def of(cls, time: float, values: Floats, variance: Floats | None = None, status: Codes | None = None) -> "Sample":
         """A sample from raw values: NaN is missing, and an impossibly large value is a fault."""
         status = np.zeros(len(values), np.int8) if status is None else status
-        usable = (np.abs(values) < LARGEST_READING) & (status == 0)
-        if some(~usable):
+        if some(status) or not np.abs(values).max() < LARGEST_READING:  # the quick test; NaN fails it too
+            usable = (np.abs(values) < LARGEST_READING) & (status == 0)
             reason = np.where(np.isnan(values), Status.MISSING, Status.FAULT)
             status = np.where(usable | (status != 0), status, reason).astype(np.int8)
             values = np.where(usable, values, np.nan)
@@ -79,6 +82,10 @@ class Alarm:
     onset: float  # when the evidence began, in seconds since 1970
     tags: tuple[str, ...] = ()
     lies: tuple[Lie, ...] = ()  # one for each tag, if they are named as inconsistent
+
+
+def raises_attack(alarms: tuple[Alarm, ...]) -> bool:
+    return any(alarm.kind in ATTACK_ALARMS for alarm in alarms)
 
 
 def suspects_in(alarms: tuple[Alarm, ...]) -> tuple[str, ...]:
@@ -114,8 +121,7 @@ class Verdict(NamedTuple):
 
     @property
     def attack_alarm(self) -> bool:
-        kinds = (AlarmKind.SENSOR_INCONSISTENT, AlarmKind.PROCESS_MISMATCH)
-        return any(alarm.kind in kinds for alarm in self.alarms)
+        return raises_attack(self.alarms)
 
     @property
     def corrected(self) -> Floats:

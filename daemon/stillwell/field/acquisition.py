@@ -57,6 +57,7 @@ class Acquisition:
                 self._reader.read(message)
             if sample := next(assembler.due(now), None):
                 deliver(sample)
+            if assembler.ready(now):
                 await asyncio.sleep(0)  # polling goes on while a backlog is worked off
                 continue
             sleep = min(timeline.seconds_until(assembler.deadline(now)), LONGEST_SLEEP_S)

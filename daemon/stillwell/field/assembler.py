@@ -3,27 +3,23 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
-from stillwell.core.model import Floats, Model
-from stillwell.core.values import Codes, Sample, Status
+from stillwell.core.model import Model
+from stillwell.core.values import Sample, Status
 from stillwell.field.timeline import Timeline
 from stillwell.formats.site import Site
 from stillwell.formats.tags import MqttTag
 
 Reading = tuple[str, float, Status]  # a tag, its value and its status
 
+NOTHING = (math.nan, Status.MISSING)
+
 ON_TIME = 0.05  # periods; a reading this near a sample's time is that sample's
 PATIENCE = 1.5  # times a tag's interval, after which its last reading is too old
 LEAST_SILENCE_S = 2.0  # before a tag counts as lost
-
-
-@dataclass(frozen=True)
-class _Slot:
-    values: Floats
-    status: Codes
 
 
 class Assembler:
@@ -42,24 +38,21 @@ class Assembler:
         self.dropped: Counter[str] = Counter()  # readings and messages, by cause
 
         sent = [tag if isinstance(tag, MqttTag) else None for tag in tags]
-        self._on_change = np.array([bool(tag and tag.on_change) for tag in sent])
+        self._on_change = [bool(tag and tag.on_change) for tag in sent]
         # These take their time from their arrival, so there is nothing to wait for once a sample is due.
-        self._unstamped = self._on_change | [bool(tag and not tag.time_field) for tag in sent]
+        self._stamped = [not tag or bool(tag.time_field and not tag.on_change) for tag in sent]
         interval = np.array([tag.every_s / model.period_s if tag and tag.every_s else 1.0 for tag in sent])
         self._lifetime = (interval * PATIENCE).tolist()
-        self._silence = np.maximum(np.maximum(interval, 1) * PATIENCE, LEAST_SILENCE_S / period)
+        self._silence = np.maximum(np.maximum(interval, 1) * PATIENCE, LEAST_SILENCE_S / period).tolist()
         is_sensor = np.arange(len(tags)) < len(model.sensors)
         self._variance = is_sensor * [tag.step**2 / 12 for tag in tags] + [tag.uncertainty for tag in tags]
 
-        self._slots: dict[int, _Slot] = {}
-        self._held = self._empty()
-        self._reported = np.full(len(tags), -math.inf)  # the last sample for which no more will come
-        self._heard = np.full(len(tags), float(self.next))
-        resting = np.isin(model.tags, site.out_of_service)  # always missing, and never lost
-        self._reported[resting] = self._heard[resting] = math.inf
-
-    def _empty(self) -> _Slot:
-        return _Slot(np.full(len(self._index), np.nan), np.full(len(self._index), Status.MISSING, np.int8))
+        # Plain lists, as readings come a few at a time.
+        self._slots: dict[int, list[tuple[float, Status]]] = {}
+        self._last = [NOTHING] * len(tags)
+        resting = [name in site.out_of_service for name in model.tags]  # always missing, and never lost
+        self._reported = [math.inf if rests else -math.inf for rests in resting]  # the last sample it is done with
+        self._heard = [math.inf if rests else self.next for rests in resting]
 
     def put(self, position: float, readings: list[Reading]) -> None:
         """A MISSING reading says only that there is no need to wait."""
@@ -77,26 +70,29 @@ class Assembler:
             self._heard[i] = position
             if on_change or number - position <= self._lifetime[i]:
                 key = max(number, self.next)
-                slot = self._slots.get(key) or self._slots.setdefault(key, self._empty())
+                slot = self._slots.get(key) or self._slots.setdefault(key, [NOTHING] * len(self._last))
                 # For a held tag, no value has to differ from no news.
-                slot.values[i], slot.status[i] = value, Status.LOST if status is Status.MISSING else status
+                slot[i] = value, Status.LOST if status is Status.MISSING else status
 
     def deadline(self, now: float) -> float:
         """The position at which `due` may next have something, if no reading comes first."""
-        return self.next + self.wait if now >= self.next else self.next
+        waits = now >= self.next or all(self._stamped)
+        return self.next + self.wait if waits else self.next
+
+    def ready(self, now: float) -> bool:
+        awaited = compress(self._reported, self._stamped) if now >= self.next else self._reported
+        return min(awaited, default=math.inf) >= self.next or now >= self.next + self.wait
 
     def due(self, now: float) -> Iterator[Sample]:
-        while True:
-            finished = self._reported >= self.next
-            if now >= self.next:
-                finished |= self._unstamped
-            if not (finished.all() or now >= self.next + self.wait):
-                return
-            slot = self._slots.pop(self.next, None) or self._empty()
-            silent = slot.status == Status.MISSING
-            hold = silent & self._on_change
-            slot.values[hold], slot.status[hold] = self._held.values[hold], self._held.status[hold]
-            slot.status[(slot.status == Status.MISSING) & (self.next - self._heard > self._silence)] = Status.LOST
-            self._held = slot
+        while self.ready(now):
+            slot = self._slots.pop(self.next, None) or [NOTHING] * len(self._last)
+            for i in [i for i, reading in enumerate(slot) if reading is NOTHING]:
+                if self._on_change[i] and self._last[i] is not NOTHING:
+                    slot[i] = self._last[i]
+                elif self.next - self._heard[i] > self._silence[i]:
+                    slot[i] = math.nan, Status.LOST
+            self._last = slot
             self.next += 1
-            yield Sample.of(self._timeline.time_of(self.next - 1), slot.values, self._variance, slot.status)
+            values, status = zip(*slot, strict=True)
+            time = self._timeline.time_of(self.next - 1)
+            yield Sample.of(time, np.array(values, float), self._variance, np.frombuffer(bytes(status), np.int8))

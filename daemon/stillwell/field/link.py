@@ -55,6 +55,8 @@ class Link:
                 self._client = AsyncModbusTcpClient(
                     str(device.host), port=device.port, framer=framer, retries=0, reconnect_delay=0, timeout=3600
                 )
+            if not (device.serial or device.framing == "rtu"):
+                self._client.ctx.comm_params.timeout_connect = None  # type: ignore[assignment]  # saves a timer
             async with asyncio.timeout(max(timeout_of(device, self._period_s), 1)):
                 if not await self._client.connect():
                     raise Silent(f"cannot connect to {device.gateway}")

@@ -39,7 +39,6 @@ class Unit:
     retry_at: float = 0
     signature: object = None  # what must change if the readings are new
     changes: int = 0  # polls in a row on which it did
-    lively: bool = False
     changed_at: float = 0
 
     def __post_init__(self) -> None:
@@ -122,7 +121,8 @@ class Poller:
                 for unit in sorted(units, key=lambda unit: unit.back_off_s):
                     position, readings = await self._visit(link, unit, number)
                     self._assembler.put(position, readings)
-                    self._wake()
+                    if self._assembler.ready(timeline.now()):
+                        self._wake()
                 number += 1
         finally:
             link.close()
@@ -148,7 +148,8 @@ class Poller:
         if len(unit.requests) > planned:
             unit.replan_at = now + REPLAN_S / period
         faults = [f"{name or 'the counter'}: {got}" for name, got in words.items() if isinstance(got, BadReply)]
-        self._assembler.dropped["bad_reply"] += bool(faults)
+        if faults:
+            self._assembler.dropped["bad_reply"] += 1
         self._complain(unit.name, "; ".join(faults))
         return self._place(unit, words, number)
 
@@ -186,14 +187,17 @@ class Poller:
 
     def _repeated(self, unit: Unit, words: Words) -> bool:
         """Whether the counter has stopped or, without one, a restless device has repeated every sensor."""
-        sensors = [got for name, got in words.items() if name in self._sensors and isinstance(got, list)]
+        sensors = (
+            [] if COUNTER in words else [w for tag, w in words.items() if tag in self._sensors and isinstance(w, list)]
+        )
         signature = words.get(COUNTER, sensors)
         same, unit.signature = signature == unit.signature, signature
-        unit.changes = 0 if same else unit.changes + 1
         if not same:
             # Zeros do not count, since every flow of a station reads zero while its pumps are off.
-            unit.lively = unit.changes >= LIVELY_POLLS and sum(map(any, sensors)) >= LIVELY_SENSORS
-        return same and (COUNTER in words or unit.lively)
+            unit.changes = (unit.changes + 1) * (sum(map(any, sensors)) >= LIVELY_SENSORS)
+        elif unit.changes < LIVELY_POLLS:
+            unit.changes = 0
+        return same and (COUNTER in words or unit.changes >= LIVELY_POLLS)
 
     def _complain(self, device: str, fault: str) -> None:
         """Log a device's fault when it changes, and not on every poll."""

@@ -1,10 +1,11 @@
 """The JSON that the daemon publishes. docs/outputs.md documents it; a breaking change raises SCHEMA."""
 
-import json
 import math
 from datetime import UTC, datetime
 from itertools import zip_longest
 from typing import Any
+
+from pydantic_core import to_json
 
 from stillwell.core.advice import Advice
 from stillwell.core.model import Model
@@ -12,6 +13,7 @@ from stillwell.core.values import Alarm, AlarmKind, Lie, Quality, Verdict
 
 SCHEMA = 1
 Message = dict[str, Any]
+QUALITIES = [quality.word for quality in Quality]
 
 WHAT_TO_CHECK = {
     AlarmKind.SENSOR_INCONSISTENT: "Compare the named readings with a local gauge, then check their wiring, "
@@ -34,7 +36,7 @@ def known(value: float) -> float | None:
 
 
 def encode(site: str, message: Message) -> bytes:
-    return json.dumps({"schema": SCHEMA, "site": site} | message, separators=(",", ":")).encode()
+    return to_json({"schema": SCHEMA, "site": site} | message, inf_nan_mode="null")
 
 
 def estimate_message(model: Model, verdict: Verdict, advice: Advice | None) -> Message:
@@ -44,15 +46,10 @@ def estimate_message(model: Model, verdict: Verdict, advice: Advice | None) -> M
         "time": iso(verdict.sample.time),
         "quality": verdict.quality.word,
         "states": {
-            name: {
-                "value": known(value),
-                "sd": known(sd),
-                "quality": Quality(quality).word,
-                "unprotected": known(plain),
-            }
+            name: {"value": value, "sd": sd, "quality": QUALITIES[quality], "unprotected": plain}
             for name, value, sd, quality, plain in states
         },
-        "corrected": dict(zip(model.sensors, map(known, verdict.corrected.tolist()), strict=True)),
+        "corrected": dict(zip(model.sensors, verdict.corrected.tolist(), strict=True)),
         "suspects": verdict.suspects,
         "missing": [model.tags[i] for i in verdict.sample.status.nonzero()[0]],
         "alarms": [alarm.kind.value for alarm in verdict.alarms],

@@ -10,7 +10,7 @@ from stillwell.core.values import AlarmKind
 from stillwell.errors import BadInput
 from stillwell.formats.files import Strict, read_json, staging
 from stillwell.formats.registers import Type
-from stillwell.formats.results import as_text
+from stillwell.formats.tables import as_text
 
 REGISTER_MAP = "registers.json"
 FIRST_SLOT, SLOT_WORDS = 100, 6

@@ -4,6 +4,7 @@ import math
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 Table = Literal["coil", "discrete", "holding", "input"]
@@ -18,9 +19,11 @@ _CODES = {
     "bit": ">H", "int16": ">h", "uint16": ">H", "int32": ">i", "uint32": ">I", "int64": ">q", "uint64": ">Q",
     "float32": ">f", "float64": ">d",
 }  # fmt: skip
+_WORDS = {1: ">H", 2: ">2H", 4: ">4H"}
 _MODICON: dict[str, Table] = {"0": "coil", "1": "discrete", "3": "input", "4": "holding"}
 
 
+@cache
 def width(kind: Type) -> int:
     """In registers, or 1 for a bit."""
     return struct.calcsize(_CODES[kind]) // 2
@@ -34,7 +37,8 @@ def _reorder(words: Sequence[int], order: Order) -> list[int]:
 
 def decode(words: Sequence[int], kind: Type, order: Order = "ABCD") -> float:
     """An integer type gives an exact Python int."""
-    number: float = struct.unpack(_CODES[kind], struct.pack(f">{len(words)}H", *_reorder(words, order)))[0]
+    packed = struct.pack(_WORDS[len(words)], *(words if order == "ABCD" else _reorder(words, order)))
+    number: float = struct.unpack(_CODES[kind], packed)[0]
     return number
 
 

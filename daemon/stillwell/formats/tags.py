@@ -85,8 +85,8 @@ class Scaled(Strict):
 
     def judge(self, raw: float) -> tuple[float, Status]:
         value = raw * self.scale + self.offset
-        low, high = -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
-        return (value, Status.OK) if math.isfinite(value) and low <= value <= high else (math.nan, Status.FAULT)
+        inside = (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
+        return (value, Status.OK) if inside and math.isfinite(value) else (math.nan, Status.FAULT)
 
 
 class ModbusTag(Register, Scaled):

@@ -5,6 +5,7 @@ from helpers import random_model
 from stillwell.core.kalman import Belief, Kalman, Step
 from stillwell.core.model import HORIZON, observed_rank
 from stillwell.core.observer import Window, observe, retract
+from stillwell_training.experiments.baselines import l1_observer
 from stillwell_training.physics import WindowObserver
 
 pytestmark = pytest.mark.parametrize("seed", range(8))
@@ -62,6 +63,14 @@ def test_with_no_noise_pruning_recovers_the_state_under_attack(seed):
     readings[:, ~kept] += rng.uniform(5, 50, (HORIZON, 3))
     assert late_verdict(model, drives, readings, kept) == pytest.approx(truth, abs=1e-5)
     assert np.abs(late_verdict(model, drives, readings, kept | True) - truth).max() > 0.1
+
+
+def test_the_l1_baseline_rides_out_one_liar(seed):
+    rng = np.random.default_rng(seed)
+    model = random_model(rng, m=20)
+    truth, drives, readings = noiseless(model, rng)
+    readings[:, 0] += 5
+    assert l1_observer(model)(readings, drives) == pytest.approx(truth, abs=1e-6)
 
 
 @pytest.mark.parametrize("correlation", [0, 0.5])

@@ -1,8 +1,8 @@
 import pytest
 
 from stillwell.errors import BadInput
-from stillwell.formats.results import as_text
 from stillwell.formats.site import read_site
+from stillwell.formats.tables import as_text
 from stillwell.formats.tag_list import Meaning, read_meanings
 
 EXPECTED = {"L1": Meaning(role="sensor", unit="m³", min=0.5, max=1200, critical=True), "S1": Meaning(role="input")}

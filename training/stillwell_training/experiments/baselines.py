@@ -1,12 +1,12 @@
 """The paper's own localizer on raw windows, and the observers that ours is compared with."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.optimize import linprog
-from scipy.sparse import csc_array
 from torch import nn
 
 from stillwell.core.model import HORIZON, Floats, Mask, Model
@@ -52,14 +52,11 @@ def pruned(safe: Floats, confidence: Floats) -> Mask:
 def l1_observer(model: Model) -> Callable[[Floats, Floats], Floats]:
     """The state that minimizes the window's absolute residuals, as a linear program for HiGHS."""
     observer = WindowObserver(model)
-    rows, n = observer.H0.shape
-    equalities: Any = csc_array(np.hstack([observer.H0, np.eye(rows), -np.eye(rows)]))
-    cost, bounds = np.repeat([0, 1], [n, 2 * rows]), [(-np.inf, np.inf)] * n + [(0.0, np.inf)] * 2 * rows
+    # The dual program is the smaller: maximize y' s with H0' s = 0 and |s| <= 1. Its multipliers are the state.
+    solve: Any = partial(linprog, A_eq=observer.H0.T, b_eq=np.zeros(len(model.A)), bounds=(-1, 1))
 
     def estimate(readings: Floats, drives: Floats) -> Floats:
         y, forced = observer.unforced(readings, drives)
-        return np.asarray(
-            observer.power @ np.asarray(linprog(cost, A_eq=equalities, b_eq=y, bounds=bounds).x)[:n] + forced
-        )
+        return np.asarray(forced - observer.power @ solve(-y).eqlin.marginals)
 
     return estimate

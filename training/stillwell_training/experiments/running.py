@@ -12,7 +12,7 @@ from stillwell.formats.bundle import Bundle
 from stillwell.formats.files import staging
 from stillwell.formats.history.grid import read_history
 from stillwell.formats.history.options import Options
-from stillwell.formats.results import aligned
+from stillwell.formats.tables import aligned
 from stillwell.reports.page import Section, cell_text, write_page
 from stillwell_training.bundling import progress_bars
 from stillwell_training.history import split

@@ -105,6 +105,8 @@ def _utc(rows: pl.DataFrame, clock: pl.DataFrame, options: Options) -> pl.Series
 
 def _check_untimed(rows: pl.DataFrame, at: pl.Series, values: Floats) -> None:
     """Rows of units, repeated headers and totals have no time. A reading among the timed rows must."""
+    if not at.null_count():
+        return
     inside = at.forward_fill().is_not_null() & at.backward_fill().is_not_null()
     begins_like_one = rows["time"].str.contains(r"^\d+\D\w+\D\d").fill_null(False)
     wordless = ~rows["time"].str.contains(r"^\p{L}[\p{L}\s:]*$").fill_null(False)

@@ -1,0 +1,31 @@
+"""Small tables for people: CSV in which text stays text, and columns for a terminal."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from stillwell.core.model import Floats
+from stillwell.formats.messages import iso
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return "'" + cell if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def number_cells(numbers: list[float]) -> list[str]:
+    return (("%.9g," * len(numbers)) % tuple(numbers)).replace("nan", "").split(",")[:-1]
+
+
+def write_readings(path: Path, tags: Sequence[str], rows: Iterable[tuple[float, Floats]]) -> None:
+    """Times and values, in the plain form that `replay` and `train` read."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        out = csv.writer(file)
+        out.writerow(["time", *map(as_text, tags)])
+        out.writerows([iso(time), *number_cells(values.tolist())] for time, values in rows)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """A table for a terminal."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
