@@ -67,9 +67,9 @@ class Scenario(Strict):
     seed: int = Field(0, ge=0)
     seconds: float | None = Field(None, gt=0)
     repeat: int = Field(1, ge=1)
-    plant: str = "tanks"
-    transport: Transport = "modbus"  # how the daemon reads it
-    controller: Controller = "plc"
+    plant: Annotated[str, Lower] = "tanks"
+    transport: Annotated[Transport, Lower] = "modbus"  # how the daemon reads it
+    controller: Annotated[Controller, Lower] = "plc"
     site: Path | None = None  # serve this site's tags and model, and not a built-in plant
     history: tuple[Path, ...] = ()  # play these, and do not simulate
     timezone: str | None = None

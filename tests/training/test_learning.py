@@ -8,7 +8,8 @@ import pytest
 import waterworks
 from helpers import judge, random_model, refusal, stillwell
 from stillwell.core.kalman import Kalman
-from stillwell.core.values import AlarmKind
+from stillwell.core.tracker import Tracker
+from stillwell.core.values import AlarmKind, Sample
 from stillwell.formats.bundle import read_bundle
 from stillwell.formats.history.options import Options
 from stillwell.localizer import load_detector
@@ -131,6 +132,16 @@ def test_a_forged_level_is_named_and_corrected(trained, tmp_path):
     assert last["suspects"] == MARKUP
     assert float(last[f"corrected.{MARKUP}"]) == pytest.approx(truth, abs=0.2)
     assert MARKUP not in (tmp_path / "out/attack.html").read_text()
+
+
+def test_a_sensor_is_acquitted_only_if_its_supposed_lie_would_have_shown(trained):
+    tracker = Tracker(trained.model, trained.tuning, lambda _: np.full(5, 9.0))
+    for lie, acquitted in ((0, True), (3, False)):
+        track, values = tracker.start(), waterworks.history(60, 5)
+        values[50:, 2] += lie
+        evidence = [tracker.step(track, Sample.of(0, row)).evidence for row in values][50:]
+        verdicts = [tracker.witness.acquits(each, np.full(5, 3.0)) for each in evidence]
+        assert any(verdict is not None and verdict[2] for verdict in verdicts) == acquitted
 
 
 def test_a_forged_status_is_named(trained):

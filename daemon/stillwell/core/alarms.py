@@ -126,7 +126,7 @@ class Alarms:
         if some(over[:-1]) or not mismatch.idle:
             warm = seen & (age >= HORIZON)  # a fresh start has no evidence either way
             evidence, quiet = (mismatch.evidence + samples) * over[:-1], samples * ~uneasy[:-1]
-            hold = self._hold * (LINGER if all_uneasy and not some(named.active) else 1)
+            hold = self._hold * (LINGER if (all_uneasy or worst < 0) and not some(named.active) else 1)
             mismatch.update(time, evidence, self._mismatch_delays, quiet, warm, hold)
 
         if some(status) or not (fault.idle and lost.idle and blind.idle):

@@ -64,7 +64,9 @@ def read_bytes(path: Path, largest: int = LARGEST_SETTINGS) -> bytes:
 
 def read_text(path: Path, largest: int = LARGEST_SETTINGS) -> str:
     """A text file as Windows, a Mac or a spreadsheet saved it, with every line ending in a newline alone."""
-    text = from_bytes(read_bytes(path, largest), cp_isolation=ENCODINGS, threshold=1).best()
+    matches = from_bytes(read_bytes(path, largest), cp_isolation=ENCODINGS, threshold=1)
+    # Its own ranking can prefer Windows-1252 for UTF-8 with few accents, but text is never valid UTF-8 by chance.
+    text = next((match for match in matches if "utf_8" in match.could_be_from_charset), matches.best())
     if text is None or "\0" in str(text):
         raise BadInput(f"{path}: not a text file; save a spreadsheet as CSV")
     return re.sub("\r+\n?", "\n", str(text))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from unicodedata import normalize
 
 from stillwell.formats.payloads import STATES
 
@@ -21,7 +22,7 @@ def pattern(template: str, decimal: str) -> str:
 
 
 def _tidy(cell: str) -> str:
-    return re.sub("[\\s'\u2019=\"]", "", cell.lower()).replace("\u2212", "-")
+    return re.sub("[\\s'\u2019=\"]", "", normalize("NFKC", cell).lower()).replace("\u2212", "-")
 
 
 def proven_marks(cells: Iterable[str]) -> set[str]:

@@ -112,6 +112,14 @@ def test_a_tag_logged_on_change_is_held(tmp_path):
     assert_same([saved(tmp_path, [row for k, row in enumerate(rows) if row[0] != "Pump" or (k - 121) % 7 == 0])])
 
 
+def test_letter_case_parts_two_tags_only_if_both_are_logged_at_once(tmp_path):
+    rows = long(
+        ["tag", "time", "value"], lambda tag, t, v: [tag.upper() if t.hour % 5 else tag, t.isoformat(), cell(v)]
+    )
+    assert_same([saved(tmp_path, rows)])
+    assert read_history([saved(tmp_path, [["time", "p", "P", "x"], *wide()[1:]])], Options()).tags == ("p", "P", "x")
+
+
 def test_the_hour_that_autumn_repeats(tmp_path):
     times = [datetime(2025, 10, 25, 20, tzinfo=UTC) + timedelta(hours=k) for k in range(12)]
     path = saved(

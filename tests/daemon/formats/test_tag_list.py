@@ -60,5 +60,14 @@ def test_a_site_takes_its_tags_from_a_list_as_from_its_own_file(tmp_path):
     assert read_site(tmp_path / "listed.toml").tags == read_site(tmp_path / "own.toml").tags
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("unit", ["m³/h", "°C", "µS/cm", "\u2013", "é", "€"])
+def test_one_odd_letter_survives_any_encoding(tmp_path, encoding, unit):
+    (tmp_path / "tags.csv").write_bytes(
+        f"tag,role,unit,min\nL_T1,sensor,m,0.5\nF_PU1,sensor,{unit},2.25\n".encode(encoding)
+    )
+    assert read_meanings(tmp_path / "tags.csv")["F_PU1"].unit == unit
+
+
 def test_a_name_like_a_formula_stays_text():
     assert [as_text(name) for name in ("=1+1", "@x", "-L1", "L1")] == ["'=1+1", "'@x", "'-L1", "L1"]

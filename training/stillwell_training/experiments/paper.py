@@ -26,7 +26,7 @@ M, K0 = len(MODEL.sensors), 27
 COUNTS = range(2, 21, 2)
 LEVEL_TOLERANCE, RESIDUAL_TOLERANCE = 0.01, 0.03  # the paper's two thresholds, which its formulas swap
 OURS, OURS_ALONE = "Stillwell", "Stillwell without generated attacks"
-DETECTOR_EFFORT, MLP_SEEDS = 0.4, 3
+DETECTOR_EFFORT, MLP_SEEDS = 0.3, 3
 EXAMPLES = {"fig. 5": [2, 6, 8, 11, 12, 15, 16, 24, 25, 33], "fig. 10": [2, 8]}  # the paper's sensors, counted from 1
 
 

@@ -11,7 +11,12 @@ OPC_GOOD = (192, 219)
 
 
 def _tidy(texts: pl.Series) -> pl.Series:
-    return texts.str.to_lowercase().str.replace_all("[\\s\u00a0\u202f'\u2019=\"]", "").str.replace("\u2212", "-")
+    return (
+        texts.str.normalize("NFKC")
+        .str.to_lowercase()
+        .str.replace_all("[\\s\u00a0\u202f'\u2019=\"]", "")
+        .str.replace("\u2212", "-")
+    )
 
 
 def decimal_marks(texts: pl.Series) -> set[str]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -31,7 +32,7 @@ def spell(micros: int) -> str:
 
 
 def canonical(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    return " ".join(normalize("NFKC", name).split()).casefold()
 
 
 def read_series(
@@ -57,11 +58,14 @@ def read_series(
     pieces: dict[str, list[Series]] = {}
     for path, columns in files:
         with blaming(path):
-            spellings = [column.tag for column in columns]
-            for tag, series in zip(spellings, _convert(columns, clock, options), strict=True):
-                # Tags that differ only in case within one file are different tags.
-                twins = sum(canonical(other) == canonical(tag) for other in spellings) > 1
-                pieces.setdefault(tag if twins else names.setdefault(canonical(tag), tag), []).append(series)
+            spellings: dict[str, list[tuple[str, Series]]] = {}
+            for column, series in zip(columns, _convert(columns, clock, options), strict=True):
+                spellings.setdefault(canonical(column.tag), []).append((column.tag, series))
+        for name, found in spellings.items():
+            # Names that differ only in case are different tags if one file has both at the same time.
+            twins = any(np.isin(series.times, found[0][1].times).any() for _, series in found[1:])
+            for tag, series in found:
+                pieces.setdefault(tag if twins else names.setdefault(name, tag), []).append(series)
     with blaming(", ".join(map(str, paths[:3]))):
         return {tag: _merge(tag, parts, options, notes) for tag, parts in pieces.items()}
 
