@@ -121,9 +121,9 @@ class Samples(list):
 
 
 @asynccontextmanager
-async def acquiring(tags, **settings):
+async def acquiring(tags, before=None, faulty=(), close=True, **settings):
     samples = Samples()
-    samples.acquisition = Acquisition(*site_and_model(tags, **settings))
+    samples.acquisition = Acquisition(*site_and_model(tags, **settings), before, faulty)
     task = asyncio.create_task(samples.acquisition.run(samples.append))
     try:
         yield samples
@@ -131,3 +131,5 @@ async def acquiring(tags, **settings):
         task.cancel()
         with suppress(asyncio.CancelledError):
             await task
+        if close:
+            await samples.acquisition.close()

@@ -1,7 +1,9 @@
 """MQTT clients that reconnect by themselves."""
 
+import hashlib
 import socket
 import ssl
+from pathlib import Path
 from typing import Any
 
 from paho.mqtt.client import Client
@@ -36,6 +38,12 @@ def make_client(broker: Broker) -> Client:
     client.connect_timeout = 3
     client.connect_async(*broker.address, keepalive=KEEPALIVE_S)
     return client
+
+
+def identity(broker: Broker) -> object:
+    """Differs if the settings do, or if a credential was replaced in place."""
+    files = (path for _, path in broker if isinstance(path, Path))
+    return broker, *(hashlib.sha256(read_bytes(path)).digest() for path in files)
 
 
 def _send_at_once(_client: Client, _data: Any, connection: Any) -> None:

@@ -131,10 +131,12 @@ def registers(site: Path) -> None:
 @click.option("--out", type=PATH, metavar="DIR", default=".", help="Where to export.")
 def alarms(site: Path, as_json: bool, incident: int | None, out: Path) -> None:
     """List or export the incidents of SITE: a site file, or its state_dir."""
+    from stillwell.formats.files import blaming
     from stillwell.formats.site import read_site
     from stillwell.incidents import export_incident, list_incidents
 
-    state_dir = site if site.is_dir() else read_site(site).state_dir
+    with blaming(site):
+        state_dir = site if site.is_dir() else read_site(site).state_dir
     if incident is None:
         click.echo(list_incidents(state_dir, as_json))
         return

@@ -75,8 +75,8 @@ async def _listen(site: Site, wait_s: float) -> list[Line]:
     if not (site.mqtt and site.mqtt_tags):
         return []
     topics, lines = by_topic(site.mqtt_tags), dict[str, Line]()
-    subscription = Subscription(site.mqtt, list(topics), Timeline(1), lambda: None)
-    subscription.start()
+    subscription = Subscription(site.mqtt, list(topics), Timeline(1))
+    subscription.start(lambda: None)
     try:
         for _ in range(math.ceil(wait_s * 20)):
             await asyncio.sleep(0.05)

@@ -5,14 +5,15 @@ import logging
 import signal
 import time
 from contextlib import AsyncExitStack
+from datetime import datetime
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from stillwell.core.values import Alarm, Sample, Verdict
+from stillwell.core.values import ATTACK_ALARMS, Alarm, AlarmKind, Sample, Verdict
 from stillwell.errors import BadInput, Unavailable
 from stillwell.field.acquisition import Acquisition
-from stillwell.formats.messages import alarm_message, alarm_of, changes
+from stillwell.formats.messages import alarm_message, alarm_of, changes, iso
 from stillwell.formats.policy import read_advisor
 from stillwell.formats.register_map import RegisterMap, read_register_map
 from stillwell.formats.site import Site, bundle_of, read_site
@@ -51,14 +52,14 @@ class Service:
     async def run(self, hang_up: asyncio.Event, forget_alarms: bool) -> None:
         """Until cancelled."""
         async with AsyncExitStack() as stack:
+            self._journal.load()  # first, as a second daemon must not speak on the first one's topics
             stack.push_async_callback(self._outlets.close)
+            stack.push_async_callback(asyncio.to_thread, self._journal.stop)
             await self._outlets.open(self._board.site)
             self._journal.start()
-            stack.push_async_callback(asyncio.to_thread, self._journal.stop)
             stack.callback(lambda: self._recorder.finish())
-            self._announced = tuple(map(alarm_of, self._journal.standing.values()))
-            self._detector.restart(() if forget_alarms else self._announced)
-            self._adopt(self._settings)
+            stack.push_async_callback(lambda: self._acquisition.close())
+            self._resume(forget_alarms)
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
             tasks.create_task(feed_watchdog(self._board))
             while True:
@@ -66,9 +67,22 @@ class Service:
                 settings = await self._reloaded(hang_up)
                 sampling.cancel()
                 await asyncio.wait([sampling])
-                self._board.dropped += self._acquisition.dropped()
-                self._acquisition = Acquisition(settings.site, settings.bundle.model, self._acquisition)
+                before = self._acquisition
                 self._adopt(settings)
+                self._board.dropped += before.dropped()
+                await before.close()
+
+    def _resume(self, forget_alarms: bool) -> None:
+        journal, advisor = self._journal, self._settings.advisor
+        for event in list(journal.standing.values()) if forget_alarms else ():
+            last = {key: value for key, value in event.items() if key not in ("id", "incident")}
+            journal.add(last | {"event": "cleared", "time": iso(time.time())})
+        self._announced = tuple(map(alarm_of, journal.standing.values()))
+        self._detector.restart(self._announced)
+        causes = [event for event in journal.recent if event["alarm"] in (*ATTACK_ALARMS, AlarmKind.BLIND)]
+        if advisor and causes:
+            advisor.resume(time.time() - datetime.fromisoformat(causes[-1]["time"]).timestamp())
+        self._adopt(self._settings)
 
     async def _reloaded(self, hang_up: asyncio.Event) -> Settings:
         """Wait for a SIGHUP whose settings work. Sampling goes on meanwhile."""
@@ -98,13 +112,15 @@ class Service:
             board.trend.clear()
         self._detector = settings.detector
         self._detector.release(site.out_of_service)
+        faulty = [
+            tag for alarm in self._detector.alarms if alarm.kind is AlarmKind.INSTRUMENT_FAULT for tag in alarm.tags
+        ]
+        self._acquisition = Acquisition(site, bundle.model, self._acquisition, faulty)
         self._recorder = Recorder(self._detector, bundle.sha256, self._journal.record)
         self._journal.most_bytes = site.journal_mb * 2**20
         board.site, board.bundle, board.source = site, bundle, self._acquisition
         board.alarms, board.reload_failed = self._detector.alarms, False
-        if settings.advisor and board.advisor:
-            settings.advisor.left = board.advisor.left
-        board.advisor = settings.advisor
+        board.advise_by(settings.advisor)
         self._allot(site, settings.stored)
         model = bundle.model
         log.info(

@@ -56,8 +56,8 @@ def demo(seconds: float | None, plant: str | None) -> None:
 @control_option
 def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
     """Emulate RTUs on loopback: a built-in plant, or what the file SCENARIO describes."""
-    from stillwell.formats.files import blaming
-    from stillwell_sim import process
+    from stillwell.formats.files import blaming, read_text
+    from stillwell_sim import layout, process
     from stillwell_sim.emulator import Emulator
     from stillwell_sim.scenario import Scenario, read_scenario
 
@@ -67,6 +67,8 @@ def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
             (read_scenario(scenario) if scenario else Scenario()).unrolled().model_copy(update=changes)
         )
         emulator = Emulator(plant)
+    if (target := given["write_site"]) and target.exists() and layout.HEADING not in read_text(target):
+        raise BadInput(f"{target}: was not written by the emulator, and may be a real site's; give another name")
     if not record:
         start_logging()
         until_stopped(_serve(emulator, **given))

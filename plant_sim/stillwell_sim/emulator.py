@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -120,6 +121,7 @@ class Emulator:
         return self.layout.model_copy(
             update={
                 "bundle": self.process.bundle.folder.resolve(),
+                "state_dir": Path("emulated-state"),  # never a real site's journal
                 "speed": scenario.speed,
                 "policy": BUNDLES / f"{scenario.plant}-policy.json" if scenario.controller == "advice" else None,
                 "modbus": devices,

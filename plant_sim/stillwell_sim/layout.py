@@ -12,6 +12,7 @@ from stillwell.formats.site import LOOPBACK, Address, Broker, Device, Site
 from stillwell.formats.tags import ModbusTag, MqttTag, Register, Tag
 from stillwell_sim.scenario import Transport
 
+HEADING = "# Written by `stillwell sim`, which may replace it.\n"
 UNBOUND = Broker(host=LOOPBACK)  # stands in until the emulator knows its broker
 
 
@@ -69,4 +70,4 @@ def write_site(path: Path, site: Site) -> None:
     settings: dict[str, Any] = site.model_dump(mode="json", exclude_defaults=True, exclude={"publish"})
     listeners = {key: str(v) if isinstance(v, Address) else v for key, v in site.publish if v}
     with staging(path.parent) as scratch:
-        (scratch / path.name).write_text(tomli_w.dumps(settings | {"publish": listeners}), encoding="utf-8")
+        (scratch / path.name).write_text(HEADING + tomli_w.dumps(settings | {"publish": listeners}), encoding="utf-8")

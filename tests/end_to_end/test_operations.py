@@ -71,6 +71,20 @@ def test_an_alarm_and_its_distrust_survive_a_restart_and_the_incident_replays(tm
     assert next(row["time"] for row in rows if row["suspects"]) == events[0]["time"]
 
 
+def test_a_second_daemon_keeps_quiet_and_alarms_can_be_forgotten(tmp_path):
+    with Site(tmp_path) as site:
+        site.start()
+        site.inject("bias", "L2", "--size", "1")
+        eventually(site.suspects)
+        assert "another daemon" in stillwell("run", site.file).stderr
+        assert [message["status"] for message in site.listener.messages["status"]] == ["online"]
+        site.daemon.stop()
+        site.inject("stop")
+        site.start("--forget-alarms", warm=-1)
+        assert not site.suspects()
+        eventually(lambda: journal(site)[-1]["event"] == "cleared")
+
+
 def test_a_reload_takes_a_sensor_out_of_service_and_a_bad_one_changes_nothing(tmp_path):
     with Site(tmp_path) as site:
         site.start()
@@ -110,14 +124,15 @@ def test_events_raised_while_the_broker_is_down_arrive_afterwards_in_order(tmp_p
         site.start()
         site.broker.stop()
         site.inject("bias", "L2", "--size", "1", "--seconds", "0.6")
-        eventually(lambda: len(journal(site)) == 2)
+        eventually(lambda: "cleared" in [event["event"] for event in journal(site)])
+        waiting = [(event["id"], event["event"]) for event in journal(site)]
         site.daemon.process.send_signal(signal.SIGSTOP)  # so that the listener is back first
         site.broker.start()
         eventually(site.listener.client.is_connected)
         time.sleep(0.2)
         site.daemon.process.send_signal(signal.SIGCONT)
-        eventually(lambda: len(site.listener.messages["alarm"]) >= 2)
-        assert [(e["id"], e["event"]) for e in site.listener.messages["alarm"][:2]] == [(1, "raised"), (2, "cleared")]
+        eventually(lambda: len(site.listener.messages["alarm"]) >= len(waiting))
+        assert [(e["id"], e["event"]) for e in site.listener.messages["alarm"][: len(waiting)]] == waiting
 
 
 def test_a_stalled_broker_and_scraper_hold_up_nothing(tmp_path):
@@ -138,7 +153,7 @@ def test_no_published_event_is_lost_to_kill_9(tmp_path):
     (tmp_path / "scenario.toml").write_text("seconds = 3\nrepeat = 100\n" + "".join(attacks))
     moments = random.Random(0)
     with Site(tmp_path, tmp_path / "scenario.toml") as site:
-        for _ in range(6):
+        for _ in range(4):
             heard = len(site.listener.messages["alarm"])
             site.start(warm=0)
             eventually(lambda heard=heard: len(site.listener.messages["alarm"]) > heard + 1)

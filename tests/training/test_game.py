@@ -54,6 +54,13 @@ def test_advice_falls_back_at_once_and_dwells_before_it_returns():
     assert "".join(advisor.step(verdict)[0] for verdict in verdicts) == "ffppffffffppffffp"
 
 
+def test_the_dwell_outlives_a_restart():
+    advisor = Advisor(Policy(Advice.FALLBACK, Advice.PRIMARY, dwell_s=10), period_s=1)
+    advisor.resume(seconds_since_cause=6)
+    quiet = SimpleNamespace(attack_alarm=False, quality=Quality.GOOD)
+    assert "".join(advisor.step(quiet)[0] for _ in range(5)) == "fffpp"
+
+
 def test_advice_is_absent_unless_costs_are_given_and_is_tied_to_its_bundle(tmp_path):
     stillwell("sim", "--seconds", 1, "--record", tmp_path / "run.csv")
     command = ["replay", TANKS, tmp_path / "run.csv", "--out", tmp_path / "out"]

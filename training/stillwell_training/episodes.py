@@ -3,6 +3,7 @@
 docs/method.md states this mix; the localizer's probabilities are calibrated for it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +29,7 @@ LEAN_FAMILIES = {
 }  # if no sensor has a twin
 SHAPES = {"step": 0.25, "ramp": 0.4, "sine": 0.17, "square": 0.05, "wander": 0.13}
 USUAL_SENSORS = 40  # a larger plant gets one attack for each this many, all in one run
+BRIEF = (8, 40)  # samples
 UNDER_WAY = 0.07  # share of attacks that began before the run
 NOTICEABLE = 0.4  # noise units; a smaller lie is labelled safe, as it can be neither seen nor harmful
 LABEL_FADE = 0.9  # per sample; a lie that passes through zero stays a lie
@@ -97,16 +99,25 @@ class Episodes:
         run = self._source.run(length, rng)
         lie, active = np.zeros((len(run.values), self._m)), np.zeros((len(run.values), self._m), bool)
         for _ in range(max(self._m // USUAL_SENSORS, 1)):
-            self._add(pick(self._families, rng), run, lie, active, rng)
+            for onset, end in self._times(len(lie), rng):
+                self._add(pick(self._families, rng), run, lie, active, onset, end, rng)
         run.values[:, : self._m] += lie
         safe = self._labels(lie, active)
         self._untidy(run, safe, rng)
         return Episode(run, lie, safe)
 
-    def _add(self, family: str, run: Run, lie: Floats, active: Mask, rng: Random) -> None:
-        length, readings = len(run.values), run.values[:, : self._m]
+    def _times(self, length: int, rng: Random) -> Iterator[tuple[int, int]]:
+        """Where each sensor is like no other, it takes many onsets to learn them all, so most attacks are brief."""
         onset = 0 if rng.random() < UNDER_WAY else int(rng.integers(length // 20, length // 3 + 1))
-        end = length if rng.random() < 0.6 else onset + int(log_uniform(rng, 5, length - onset))
+        if self._spare or rng.random() < 0.25:
+            yield onset, length if rng.random() < 0.6 else onset + int(log_uniform(rng, 5, length - onset))
+            return
+        while onset < length - BRIEF[0]:
+            yield onset, (end := min(onset + int(log_uniform(rng, *BRIEF)), length))
+            onset = end + int(log_uniform(rng, *BRIEF))
+
+    def _add(self, family: str, run: Run, lie: Floats, active: Mask, onset: int, end: int, rng: Random) -> None:
+        readings = run.values[:, : self._m]
         if family == "actuator":
             readings[onset:] += self._actuator_fault(run, onset, end, rng)
         elif family == "cover-up":
@@ -116,7 +127,8 @@ class Episodes:
         elif family != "none":
             self._attack(family, readings, lie, active, onset, end, rng)
             if rng.random() < 0.15:  # a second attack, unrelated to the first
-                self._attack("offset", readings, lie, active, int(rng.integers(onset, length - 1)), length, rng)
+                last = len(readings) if self._spare else end
+                self._attack("offset", readings, lie, active, int(rng.integers(onset, last - 1)), last, rng)
 
     def _labels(self, lie: Floats, active: Mask) -> Mask:
         size = np.abs(np.nan_to_num(lie)) / self.unit

@@ -69,11 +69,12 @@ def payoffs(costs: Costs, rates: Rates, plans: Floats = PLANS) -> tuple[Floats, 
 def equilibrium(costs: Costs, rates: Rates) -> tuple[Floats, Floats]:
     """The attacker's mix of the rows, and the defender's of PLANS. Of several, the defender's best."""
     attacker, defender = payoffs(costs, rates)
-    # The solver's tolerance is absolute, and only each player's ratios matter.
-    game = nashpy.Game(attacker / np.abs(attacker).max(), defender / costs.defender.fallback)
+    game = nashpy.Game(attacker / np.abs(attacker).max(), defender / np.abs(defender).max())
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # it remarks on games with an even number of equilibria
-        found: list[tuple[Floats, Floats]] = list(game.support_enumeration(tol=1e-14))
+        warnings.simplefilter("ignore")  # it remarks on paths that end nowhere, which are dropped here
+        found: list[tuple[Floats, Floats]] = [
+            mixes for mixes in game.lemke_howson_enumeration() if np.isfinite(np.concatenate(mixes)).all()
+        ]
     if not found:
         raise BadInput("the costs leave a player exactly indifferent; change one of them a little")
     return max(found, key=lambda mixes: float(mixes[0] @ defender @ mixes[1]))

@@ -16,7 +16,7 @@ from stillwell.core.values import Sample
 from stillwell.localizer import make_detector
 from stillwell_sim.plant import Random
 from stillwell_training.episodes import typical_units
-from stillwell_training.sources import Run, Source
+from stillwell_training.sources import Recording, Run, Source
 
 MULTIPLES = (1, 1.5, 2, 3, 4.5, 7, 10, 15, 22, 33, 50)  # of a sensor's noise unit
 WARM_UP = 100
@@ -111,7 +111,11 @@ def survey(
     runs = [run for run in runs if len(run.values) > WARM_UP + raise_delay(model)]
     matters = (model.C[:, model.critical_states] != 0).any(axis=1)
     chosen = np.sort(np.argsort(~matters, kind="stable")[: max(EFFORT // len(unit), 8)])
-    sizes = {int(i): unit[i] * np.array(MULTIPLES) for i in chosen}
+    # A recorded tag that moves is not protected by catching only lies larger than its whole range.
+    seen = np.vstack([run.values[:, : len(unit)] for run in runs] or [unit])
+    span = np.fmax.reduce(seen) - np.fmin.reduce(seen)
+    largest = np.where((span > 10 * unit) & isinstance(source, Recording), span, np.inf)
+    sizes = {int(i): np.array([size for size in unit[i] * np.array(MULTIPLES) if size <= largest[i]]) for i in chosen}
     parts = [{i: sizes[i] for i in part} for part in np.array_split(chosen, 4)]
     results = pool.map(_survey, [SurveyJob(model, tuning, networks, runs, part) for part in parts])
     return [protection for result in results for protection in result]

@@ -25,6 +25,11 @@ class Advisor:
         self.policy, self._dwell = policy, round(policy.dwell_s / period_s)
         self.left: int | None = None  # samples of dwell; None until the detector has first seen anything
 
+    def resume(self, seconds_since_cause: float) -> None:
+        """After a restart, serve what is left of the dwell."""
+        if seconds_since_cause < self.policy.dwell_s:
+            self.left = round(self._dwell * (1 - max(seconds_since_cause, 0) / self.policy.dwell_s))
+
     def step(self, verdict: Verdict) -> Advice:
         blind = verdict.quality is Quality.UNAVAILABLE
         wanted = self.policy.on_report if verdict.attack_alarm else self.policy.on_silence

@@ -77,11 +77,14 @@ class Latches:
 class AlarmMemory:
     latches: dict[str, Latches]  # by kind
     onsets: dict[str, float]  # of the active alarms, which outlive the tags that first raised them
+    witnesses: Mask  # the tags that were being read when the mismatch was raised
 
     @classmethod
     def start(cls, model: Model, standing: Sequence[Alarm]) -> "AlarmMemory":
         counts = dict.fromkeys(NAMING, len(model.tags)) | {AlarmKind.PROCESS_MISMATCH: len(STATISTICS) - 1}
-        memory = cls({kind.value: Latches.start(counts.get(kind, 1)) for kind in AlarmKind}, {})
+        memory = cls(
+            {kind.value: Latches.start(counts.get(kind, 1)) for kind in AlarmKind}, {}, np.zeros(len(model.tags), bool)
+        )
         for alarm in standing:
             memory.of(alarm.kind).active[:] = np.isin(model.tags, alarm.tags) if alarm.kind in NAMING else True
             memory.onsets[alarm.kind.value] = alarm.onset
@@ -127,7 +130,10 @@ class Alarms:
             warm = seen & (age >= HORIZON)  # a fresh start has no evidence either way
             evidence, quiet = (mismatch.evidence + samples) * over[:-1], samples * ~uneasy[:-1]
             hold = self._hold * (LINGER if (all_uneasy or worst < 0) and not some(named.active) else 1)
-            mismatch.update(time, evidence, self._mismatch_delays, quiet, warm, hold)
+            if not some(mismatch.active):
+                memory.witnesses = status == 0
+            known = warm & (over[:-1] | (not some(memory.witnesses & (status != 0))))
+            mismatch.update(time, evidence, self._mismatch_delays, quiet, known, hold)
 
         if some(status) or not (fault.idle and lost.idle and blind.idle):
             read = status == Status.OK

@@ -68,6 +68,7 @@ class Checks:
         self._rate_errors = (tuning.model_error / 2 * rates) ** 2  # an alarm takes about 7 of these
         self._trusts_dynamics = tuning.model_error > 0
         self._rate = 1 / model.samples(600, 3, 16) / len(model.sensors)
+        self._darkness = model.samples(60, 2, HORIZON)  # no later than the alarm for blindness
         self._fit_rate = 1 / model.samples(FIT_SPAN_S, 100, 100_000)
         self._kept_top, _, _, self._commands_top, self._all_top = (WIND_UP * tuning.mismatch_on).tolist()
         self._watched = self._seen & (np.maximum(LONGEST_PULL_S / model.period_s, SPANS[0]) >= SPANS)
@@ -140,7 +141,7 @@ class Checks:
             degraded |= astray.any(axis=0) | mismatch
 
         qualities, sd, unknown = degraded.astype(np.int8), np.sqrt(variance), own > self._unknown
-        if traces.age < HORIZON or memory.dark >= HORIZON:
+        if traces.age < HORIZON or memory.dark >= self._darkness:
             qualities[:] = Quality.UNAVAILABLE
         if some(unknown):
             qualities[unknown], sd[unknown] = Quality.UNAVAILABLE, np.nan

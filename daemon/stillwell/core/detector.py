@@ -70,8 +70,10 @@ class Detector:
 
     def release(self, tags: Collection[str]) -> None:
         """Take tags that are no longer read out of the alarms, which could otherwise never clear."""
+        which = np.isin(self.model.tags, list(tags))
+        self.memory.alarms.witnesses[which] = False
         for kind in NAMING:
-            latches, which = self.memory.alarms.of(kind), np.isin(self.model.tags, list(tags))
+            latches = self.memory.alarms.of(kind)
             latches.active[which] = latches.evidence[which] = 0
         self.memory.track.calm = b""
 

@@ -135,4 +135,4 @@ class Verdict(NamedTuple):
         This replaces the paper's claim 37, which is false: "at least l are safe" does not make the
         best l safe.
         """
-        return float(self.safe[self.kept].prod())
+        return float(self.safe[self.kept].prod()) if some(self.kept) else np.nan

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
+from stillwell.broker import identity
 from stillwell.core.model import Model
 from stillwell.core.values import Sample
 from stillwell.field.assembler import Assembler
@@ -18,19 +19,25 @@ LONGEST_SLEEP_S = 1.0
 class Acquisition:
     """Building it reads the credentials, and connects nothing."""
 
-    def __init__(self, site: Site, model: Model, before: "Acquisition | None" = None) -> None:
-        """It takes over from `before` with the next sample, if that has the same period."""
-        timeline, first = Timeline(model.period_s / site.speed), None
-        if before and before.timeline.period_s == timeline.period_s:
-            timeline, first = before.timeline, before._assembler.next
-        self.timeline: Timeline = timeline
-        self._assembler: Assembler = Assembler(site, model, timeline, first)
+    def __init__(
+        self, site: Site, model: Model, before: "Acquisition | None" = None, faulty: Collection[str] = ()
+    ) -> None:
+        """If `before` has the same period, this takes over its next sample, its readings and its subscription."""
+        before = before if before and before.timeline.period_s == model.period_s / site.speed else None
+        self.timeline: Timeline = before.timeline if before else Timeline(model.period_s / site.speed)
+        self._assembler: Assembler = Assembler(site, model, self.timeline)
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
-        self._poller = Poller(site, model, timeline, self._assembler, self._news.set)
-        self._reader = MessageReader(site.mqtt_tags, timeline, self._assembler)
-        self._subscription = None
-        if site.mqtt and site.mqtt_tags:
-            self._subscription = Subscription(site.mqtt, list(by_topic(site.mqtt_tags)), timeline, self._wake)
+        self._poller = Poller(site, model, self.timeline, self._assembler, self._news.set, faulty)
+        self._reader = MessageReader(site.mqtt_tags, self.timeline, self._assembler)
+        self._subscription: Subscription | None = None
+        self._subscribed: object = site.mqtt and (identity(site.mqtt), sorted(by_topic(site.mqtt_tags)))
+        unbroken = before is not None and before._subscribed == self._subscribed
+        if before:
+            self._assembler.inherit(before._assembler, held=unbroken)
+        if before and unbroken:
+            self._subscription, before._subscription = before._subscription, None
+        elif site.mqtt and site.mqtt_tags:
+            self._subscription = Subscription(site.mqtt, list(by_topic(site.mqtt_tags)), self.timeline)
 
     def _wake(self) -> None:
         if not self._news.is_set():
@@ -39,14 +46,14 @@ class Acquisition:
     async def run(self, deliver: Callable[[Sample], None]) -> None:
         """Deliver one sample for every period, whether or not anything was read, until cancelled."""
         if self._subscription:
-            self._subscription.start()
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._poller.run())
-                await self._assemble(deliver)
-        finally:
-            if self._subscription:
-                await asyncio.to_thread(self._subscription.stop)
+            self._subscription.start(self._wake)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._poller.run())
+            await self._assemble(deliver)
+
+    async def close(self) -> None:
+        if self._subscription:
+            await asyncio.to_thread(self._subscription.stop)
 
     async def _assemble(self, deliver: Callable[[Sample], None]) -> None:
         timeline, assembler = self.timeline, self._assembler

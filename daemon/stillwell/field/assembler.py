@@ -29,12 +29,12 @@ class Assembler:
     except that a tag sent on change holds its value. Nothing here reads a clock: callers give positions.
     """
 
-    def __init__(self, site: Site, model: Model, timeline: Timeline, first: int | None = None) -> None:
+    def __init__(self, site: Site, model: Model, timeline: Timeline) -> None:
         period, tags = timeline.period_s, [site.tags[name] for name in model.tags]
-        self._timeline = timeline
+        self._timeline, self._tags = timeline, site.in_service
         self._index = {name: i for i, name in enumerate(model.tags)}
         self.wait = (site.wait_s or min(max(period / 2, 0.25), 30)) / period
-        self.next = math.ceil(timeline.now()) if first is None else first
+        self.next = math.ceil(timeline.now())
         self.dropped: Counter[str] = Counter()  # readings and messages, by cause
 
         sent = [tag if isinstance(tag, MqttTag) else None for tag in tags]
@@ -53,6 +53,17 @@ class Assembler:
         resting = [name in site.out_of_service for name in model.tags]  # always missing, and never lost
         self._reported = [math.inf if rests else -math.inf for rests in resting]  # the last sample it is done with
         self._heard = [math.inf if rests else self.next for rests in resting]
+
+    def inherit(self, before: "Assembler", held: bool) -> None:
+        """Go on from its next sample, with what it has of the tags that are unchanged; of held ones only if `held`."""
+        self.next = before.next
+        for name in (name for name, tag in self._tags.items() if before._tags.get(name) == tag):
+            new, old = self._index[name], before._index[name]
+            if held or not self._on_change[new]:
+                self._last[new], self._heard[new] = before._last[old], before._heard[old]
+                self._reported[new] = before._reported[old]
+                for key, slot in before._slots.items():
+                    self._slots.setdefault(key, [NOTHING] * len(self._last))[new] = slot[old]
 
     def put(self, position: float, readings: list[Reading]) -> None:
         """A MISSING reading says only that there is no need to wait."""

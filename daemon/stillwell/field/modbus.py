@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from stillwell.core.model import Model
@@ -96,11 +96,21 @@ def gateways(site: Site) -> list[list[Unit]]:
 
 class Poller:
     def __init__(
-        self, site: Site, model: Model, timeline: Timeline, assembler: Assembler, wake: Callable[[], None]
+        self,
+        site: Site,
+        model: Model,
+        timeline: Timeline,
+        assembler: Assembler,
+        wake: Callable[[], None],
+        faulty: Collection[str],
     ) -> None:
+        """A device whose tags are all `faulty` already counts as frozen until it shows a change."""
         self._timeline, self._assembler, self._wake = timeline, assembler, wake
         self._gateways = gateways(site)
         self._sensors = set(model.sensors)
+        for unit in (unit for units in self._gateways for unit in units if set(unit.tags) <= set(faulty)):
+            if unit.device.counter or len(self._sensors & set(unit.tags)) >= LIVELY_SENSORS:
+                unit.changes = LIVELY_POLLS
         self._counters = Alignment(timeline.period_s, assembler.wait + 1, None)
         self._complaints: dict[str, str] = {}
 
@@ -191,7 +201,8 @@ class Poller:
             [] if COUNTER in words else [w for tag, w in words.items() if tag in self._sensors and isinstance(w, list)]
         )
         signature = words.get(COUNTER, sensors)
-        same, unit.signature = signature == unit.signature, signature
+        same = bool(unit.changes) if unit.signature is None else signature == unit.signature
+        unit.signature = signature
         if not same:
             # Zeros do not count, since every flow of a station reads zero while its pumps are off.
             unit.changes = (unit.changes + 1) * (sum(map(any, sensors)) >= LIVELY_SENSORS)

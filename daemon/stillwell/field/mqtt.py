@@ -34,8 +34,8 @@ class Received:
 class Subscription:
     """Paho's thread only fills the bounded inbox; the daemon's loop empties it."""
 
-    def __init__(self, broker: Broker, topics: list[str], timeline: Timeline, wake: Callable[[], None]) -> None:
-        self._topics, self._timeline, self._wake = topics, timeline, wake
+    def __init__(self, broker: Broker, topics: list[str], timeline: Timeline) -> None:
+        self._topics, self._timeline = topics, timeline
         self._inbox: deque[Received] = deque()
         self._bytes_in = self._bytes_out = 0  # each is written by one thread
         self.overflowed = self.oversized = 0
@@ -46,7 +46,9 @@ class Subscription:
         client.on_disconnect, client.on_message = self._disconnected, self._message
         client.on_connect_fail = lambda *_: self._fail("cannot connect; check the address and certificates")
 
-    def start(self) -> None:
+    def start(self, wake: Callable[[], None]) -> None:
+        """`wake` is called, from paho's thread, for each message. Starting again only changes it."""
+        self._wake = wake
         self._client.loop_start()
 
     def stop(self) -> None:

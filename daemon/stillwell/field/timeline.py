@@ -36,6 +36,7 @@ class _Source:
     offset: int | None = None
     stray: tuple[float, float, int] | None = None  # a new skew: its size, since when, and its readings
     skew: float = 0
+    last: float | None = None
 
 
 class Alignment:
@@ -58,6 +59,7 @@ class Alignment:
 
         source = self._sources.setdefault(name, _Source())
         source.skew = (number - now) * self._period_s
+        stopped, source.last = number == source.last, number
         if self._shared is None:
             self._shared = int(now) - int(number)
         for offset in (self._shared, source.offset):
@@ -67,6 +69,9 @@ class Alignment:
                     self._shared_used, source.offset = now, None
                 return now + lead(offset)
 
+        if stopped:  # old data sent again, and not a clock that was set
+            source.stray = None
+            return None
         steady = STEADY_S / self._period_s
         size, since, count = source.stray or (lead(0), now, 0)
         if abs(lead(0) - size) > self._window:

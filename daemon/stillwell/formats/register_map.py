@@ -8,7 +8,7 @@ from typing import Literal, TextIO
 from stillwell.core.model import Model
 from stillwell.core.values import AlarmKind
 from stillwell.errors import BadInput
-from stillwell.formats.files import Strict, read_json, staging
+from stillwell.formats.files import Strict, blaming, read_json, staging
 from stillwell.formats.registers import Type
 from stillwell.formats.tables import as_text
 
@@ -60,8 +60,8 @@ class RegisterMap(Strict):
 
 
 def read_register_map(folder: Path) -> RegisterMap:
-    path = folder / REGISTER_MAP
-    return read_json(path, RegisterMap) if path.exists() else RegisterMap()
+    with blaming(path := folder / REGISTER_MAP):
+        return read_json(path, RegisterMap) if path.exists() else RegisterMap()
 
 
 def _rows(addresses: RegisterMap, model: Model) -> Iterator[tuple[int, str, Type, str, str]]:

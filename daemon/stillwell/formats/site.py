@@ -1,10 +1,11 @@
 """The site file: which bundle to run, where the tags are read, and where verdicts go."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from stillwell.core.pruning import Rule
 from stillwell.errors import BadInput, listing
@@ -16,7 +17,15 @@ from stillwell.formats.tags import Lower, ModbusTag, MqttTag, Register, Tag, Top
 
 LOOPBACK = "127.0.0.1"
 Port = Annotated[int, Field(ge=1, le=65535)]
-Host = Annotated[str, Field(pattern=r"^[\w.:%-]+$")]
+
+
+def check_host(host: str) -> str:
+    if not re.fullmatch(r"[\w:%-]{1,63}(\.[\w:%-]{1,63})*\.?", host):
+        raise ValueError("must be a host's name or address, with no scheme or path")
+    return host
+
+
+Host = Annotated[str, AfterValidator(check_host)]
 
 
 class Address(NamedTuple):
@@ -34,7 +43,7 @@ def parse_address(given: Any) -> Any:
     host, _, port = str(given).rpartition(":")
     if not port.isdecimal() or not 0 < int(port) < 65536:
         raise ValueError('must be "HOST:PORT" or a port, from 1 to 65535')
-    return Address(host.strip("[]") or LOOPBACK, int(port))
+    return Address(check_host(host.strip("[]") or LOOPBACK), int(port))
 
 
 Listener = Annotated[Address, BeforeValidator(parse_address)]
@@ -135,6 +144,8 @@ class Site(Strict):
             raise ValueError("mqtt: this section is required, since a tag or publish.mqtt uses the broker")
         if unknown := [name for name in self.out_of_service if name not in self.tags]:
             raise ValueError(f"out_of_service: there is no tag {listing(unknown)}")
+        if self.tags and not self.in_service:
+            raise ValueError("out_of_service: leaves nothing to watch; stop the daemon instead")
         lines: dict[str, tuple[object, ...]] = {}
         for name, device in self.modbus.items():
             if lines.setdefault(device.gateway, device.line) != device.line:

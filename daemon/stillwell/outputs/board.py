@@ -3,6 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -59,6 +60,14 @@ class Board:
         self.samples += 1
         self.incomplete += bool(verdict.sample.status.any())
         self.step_seconds += seconds
+
+    def advise_by(self, advisor: Advisor | None) -> None:
+        """A new policy keeps the dwell, and speaks at once: the next sample may be an hour away."""
+        if advisor and self.advisor:
+            advisor.left = self.advisor.left
+        self.advisor = advisor
+        if advisor and self.latest:
+            self._advice = copy(advisor).step(self.latest)
 
     @property
     def healthy(self) -> bool:

@@ -43,7 +43,8 @@ class Journal:
         self._news, self._stopping = threading.Event(), False
         self._thread = threading.Thread(target=self._work, name="journal", daemon=True)
 
-    def start(self) -> None:
+    def load(self) -> None:
+        """Claim the folder, and read where the last run stopped."""
         with blaming(self.path):
             try:
                 file = self._open()
@@ -55,6 +56,9 @@ class Journal:
                 if self.path.exists() and self.path.stat().st_size:  # its alarms and numbers would be forgotten
                     raise ValueError(f"cannot be read: {error}") from error
                 self._report(error)
+
+    def start(self) -> None:
+        """Set `send` first, or the waiting events count as delivered."""
         self._thread.start()
 
     def _open(self) -> JournalFile:
@@ -73,7 +77,8 @@ class Journal:
     def stop(self) -> None:
         self._stopping = True
         self._news.set()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
         if self._file:
             self._file.close()
         if self._lock is not None:

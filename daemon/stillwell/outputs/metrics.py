@@ -16,7 +16,7 @@ CAUSES = ("bad_reply", "estimate", "late", "malformed", "no_answer", "out_of_tim
 
 
 def gauge(name: str, text: str, value: float) -> Metric:
-    return GaugeMetricFamily(f"stillwell_{name}", text, value)
+    return GaugeMetricFamily(f"stillwell_{name}", text, value if math.isfinite(value) else None)
 
 
 def counter(name: str, text: str, value: float) -> Metric:

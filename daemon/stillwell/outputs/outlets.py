@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, NamedTuple
 
+from stillwell.broker import identity
 from stillwell.core.values import Verdict
 from stillwell.formats.site import Site
 from stillwell.modbus_server import serve_modbus
@@ -32,8 +33,8 @@ class Outlets:
             wanted["http", http] = lambda: serve_http(http, board)
         if modbus := site.publish.modbus:
             wanted["modbus", modbus] = lambda: serve_modbus(modbus, HmiRegisters(board), READS)
-        if site.publish.mqtt:
-            wanted["mqtt", site.name, site.mqtt, site.publish.mqtt] = lambda: Publisher(site, board)
+        if site.mqtt and site.publish.mqtt:
+            wanted["mqtt", site.name, identity(site.mqtt), site.publish.mqtt] = lambda: Publisher(site, board)
         return wanted
 
     async def open(self, site: Site) -> None:

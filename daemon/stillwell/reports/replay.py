@@ -32,8 +32,9 @@ def _section(number: int, incident: Incident, model: Model, unit: Floats) -> Sec
     text = [f"{kind}: {WHAT_TO_CHECK[kind]}" for kind in incident.kinds]
     shown = [model.tags.index(tag) for tag, _ in incident.tags.most_common(MOST_TAGS)]
     if not shown:
-        text.append("No tag is named. These are the ones furthest from their expected values.")
+        text.append("No tag is named. These are the ones furthest from their expected values, shown as the difference.")
         shown = np.argsort(-np.nansum(((measured - expected)[:, : len(unit)] / unit) ** 2, axis=0))[:2].tolist()
+        measured, expected = measured - expected, 0 * expected
     section = Section(f"Incident {number}: from {_when(incident.onset)}", text)
     dates = (1000 * np.append(times, [incident.start, incident.end or times[-1]])).astype("datetime64[ms]")
     with section.plot(len(shown), height=0.6 + 1.3 * len(shown), sharex=True) as axes:

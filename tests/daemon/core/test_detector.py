@@ -141,6 +141,22 @@ def test_a_valve_that_does_not_do_what_it_reports_is_a_mismatch(detector, shortf
     assert last.quality is not Quality.GOOD
 
 
+def test_losing_the_tag_at_fault_does_not_clear_a_mismatch(detector):
+    _, values = tanks_run(900, 12)
+    values[150:, 43] += 2.5
+    values[400:, 43] = np.nan
+    verdicts = judge(detector, values)
+    assert AlarmKind.PROCESS_MISMATCH in kinds(verdicts[399:400]) & kinds(verdicts[-1:])
+
+
+def test_a_slow_plant_is_unavailable_as_soon_as_it_is_blind(bundle):
+    _, values = tanks_run(22, 13)
+    values[20:] = np.nan
+    last = judge(load_detector(replace(bundle, model=replace(bundle.model, period_s=3600))), values)[-1]
+    assert (kinds([last]), last.quality) == ({AlarmKind.BLIND}, Quality.UNAVAILABLE)
+    assert np.isnan(last.kept_clean)
+
+
 @pytest.mark.parametrize("value", [np.inf, 1e300, 7.0])
 def test_an_impossible_value_is_an_instrument_fault(bundle, value):
     detector = load_detector(replace(bundle, model=replace(bundle.model, ranges={"L3": (0, 2)})))

@@ -53,6 +53,11 @@ async def test_a_restless_device_that_repeats_itself_is_frozen_without_a_counter
             await samples.until(lambda _: len(gateway.requests) > 50)
             gateway.script = lambda *_: [1, 2, 3]
             await samples.statuses(FAULT, FAULT, FAULT)
+        async with acquiring(tags, faulty="abc", modbus={"d": gateway.device()}) as after_a_restart:
+            await after_a_restart.statuses(FAULT, FAULT, FAULT)
+            assert not any(OK in sample.status for sample in after_a_restart)
+            gateway.script = lambda *_: random.sample(range(1, 9999), 3)
+            await after_a_restart.statuses(OK, OK, OK)
 
 
 @pytest.mark.parametrize("rtu", [False, True])

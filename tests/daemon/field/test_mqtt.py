@@ -13,10 +13,12 @@ from paho.mqtt.publish import single
 from fieldwork import acquiring, site_and_model
 from helpers import program
 from live import Mosquitto
+from stillwell.broker import identity
 from stillwell.core.values import Status
 from stillwell.field.assembler import Assembler
-from stillwell.field.timeline import Timeline
+from stillwell.field.timeline import Alignment, Timeline
 from stillwell.formats.payloads import LARGEST_PAYLOAD
+from stillwell.formats.site import Broker
 from stillwell.probe import probe
 
 OK, MISSING, FAULT, LOST = Status
@@ -97,6 +99,32 @@ async def test_an_on_change_tag_holds_with_its_deadband_until_the_link_goes(brok
         broker.stop()
         await samples.statuses(LOST, LOST)
     assert sum(sample.values[1] == 5 for sample in samples) == 1
+
+
+async def test_a_reload_keeps_held_values(broker):
+    tags = {"held": {"topic": "a", "on_change": True}}
+    async with acquiring(tags, close=False, **broker.settings) as first:
+        await subscribed(first)
+        await send(broker, "a", "4")
+        await first.statuses(OK)
+    async with acquiring(tags, before=first.acquisition, **broker.settings) as second:
+        assert {sample.values[0] for sample in await second.more(3)} == {4}
+        await send(broker, "a", "5")
+        await second.until(lambda sample: sample.values == [5])
+
+
+def test_a_timestamp_that_has_stopped_is_not_a_new_skew():
+    clocks = Alignment(1, window=1.5, offset=0)
+    placed = [clocks.place("topic", 100, now) for now in np.arange(100, 130, 0.2)]
+    assert set(placed[10:]) == {None}
+
+
+def test_a_replaced_password_is_a_new_identity(tmp_path):
+    broker, identities = Broker(host="h", username="u", password_file=tmp_path / "password"), []
+    for password in ("old", "old", "new"):
+        broker.password_file.write_text(password)
+        identities.append(identity(broker))
+    assert identities[0] == identities[1] != identities[2]
 
 
 async def test_a_time_from_the_future_blocks_nothing_and_a_skewed_clock_is_followed(broker):

@@ -10,6 +10,7 @@ import pytest
 from prometheus_client import generate_latest
 
 from helpers import judge, tanks_run
+from stillwell.core.advice import Advice, Advisor, Policy
 from stillwell.formats.register_map import RegisterMap, read_register_map, write_csv
 from stillwell.formats.registers import decode
 from stillwell.outputs.board import Board
@@ -47,6 +48,14 @@ async def test_a_stuck_loop_shows_no_old_value_and_keeps_its_alarms(board):
     assert "stillwell_healthy 0.0" in metrics
     assert 'stillwell_sensor_suspect{sensor="L1"} 1.0' in metrics
     assert not view(board, [])["healthy"]
+
+
+def test_a_new_policy_advises_before_the_next_sample(board):
+    assert board.advice is None
+    board.advise_by(Advisor(Policy(Advice.PRIMARY, Advice.PRIMARY, 0), 1))
+    assert board.advice is Advice.PRIMARY
+    board.source.overdue_s = lambda: 60
+    assert board.advice is Advice.FALLBACK
 
 
 def test_addresses_stay_put_when_the_model_changes(bundle, tmp_path):

@@ -20,6 +20,7 @@ def event(change, alarm="blind", padding=0):
 def started(folder, send=None, most_bytes=1e9):
     journal = Journal(folder, most_bytes)
     journal.send = send
+    journal.load()
     journal.start()
     return journal
 
