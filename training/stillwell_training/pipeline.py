@@ -63,7 +63,7 @@ class Plan:
     @classmethod
     def recorded(cls, model: Model, learning: Recording, held_out: Recording) -> "Plan":
         length = model.samples(5 * 86_400, 120, 300)
-        return cls(model, learning, held_out, length, 0, sampling=0.42 * _share(model), trials=10)
+        return cls(model, learning, held_out, length, 0, sampling=0.31 * _share(model), trials=10)
 
 
 class Trainer:

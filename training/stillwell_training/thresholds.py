@@ -68,9 +68,7 @@ def set_thresholds(
     """Each test gets an equal share of the budget. Also gives what the quiet runs show of the result."""
     levels = np.vstack(quiet)
     seconds = len(levels) * model.period_s
-    allowed = (
-        budget_per_s * seconds / (1 + int(np.count_nonzero(levels[:, 1:-1].any(axis=0))))
-    )  # the tests that this plant has
+    allowed = budget_per_s * seconds / (1 + int(np.count_nonzero(levels[:, 1:-1].any(axis=0))))
     evidence, statistics = levels[:, 0], levels[:, 1:]
     off = np.quantile(sliding_window_view(statistics, clear_delay(model), axis=0).max(axis=-1), CLEARS, axis=0)
     delays = mismatch_delays(model).astype(int)
@@ -95,7 +93,7 @@ def set_thresholds(
     # Lone spikes give evidence up to the cap. Only what outlasts one belongs to the tail.
     accusations = peaks(evidence, EVIDENCE_CAP)
     naming = max(level_for(accusations, EVIDENCE_CAP, allowed), tuning.naming_evidence)
-    alarming = (sustained > on)[:, :-1].any(axis=1) | (evidence >= naming)
+    alarming = (sustained > on).any(axis=1) | (evidence >= naming)
     figures = {
         "budget_per_month": budget_per_s * MONTH_S,
         "held_out_seconds": seconds,

@@ -81,7 +81,7 @@ class AlarmMemory:
 
     @classmethod
     def start(cls, model: Model, standing: Sequence[Alarm]) -> "AlarmMemory":
-        counts = dict.fromkeys(NAMING, len(model.tags)) | {AlarmKind.PROCESS_MISMATCH: len(STATISTICS) - 1}
+        counts = dict.fromkeys(NAMING, len(model.tags)) | {AlarmKind.PROCESS_MISMATCH: len(STATISTICS)}
         memory = cls(
             {kind.value: Latches.start(counts.get(kind, 1)) for kind in AlarmKind}, {}, np.zeros(len(model.tags), bool)
         )
@@ -103,7 +103,8 @@ class Alarms:
     def __init__(self, model: Model, tuning: Tuning) -> None:
         self._model, self._tuning = model, tuning
         self._delay, self._hold = raise_delay(model), clear_delay(model)
-        self._mismatch_delays = mismatch_delays(model)[:-1]  # the last statistic only holds alarms on
+        self._mismatch_delays = mismatch_delays(model)
+        self._mismatch_delays[-1] = model.samples(240, 1, 100)  # leaves time to name a sensor instead
         self._true_statuses = np.full(len(model.inputs), EVIDENCE_CAP + EVIDENCE_TOLL)
 
     def update(
@@ -126,13 +127,16 @@ class Alarms:
         evidence, quiet = (add_evidence(named.evidence, log_odds, samples, toll), samples * (log_odds > max(-toll, 0)))
         named.update(time, evidence, tuning.naming_evidence, quiet, (status == 0) & seen, hold)
 
-        if some(over[:-1]) or not mismatch.idle:
+        # Setting a sensor aside must not silence the physical side. Only naming one explains the disagreement.
+        if some(named.active):
+            over[-1] = uneasy[-1] = False
+        if some(over) or not mismatch.idle:
             warm = seen & (age >= HORIZON)  # a fresh start has no evidence either way
-            evidence, quiet = (mismatch.evidence + samples) * over[:-1], samples * ~uneasy[:-1]
+            evidence, quiet = (mismatch.evidence + samples) * over, samples * ~uneasy
             hold = self._hold * (LINGER if (all_uneasy or worst < 0) and not some(named.active) else 1)
             if not some(mismatch.active):
                 memory.witnesses = status == 0
-            known = warm & (over[:-1] | (not some(memory.witnesses & (status != 0))))
+            known = warm & (over | (not some(memory.witnesses & (status != 0))))
             mismatch.update(time, evidence, self._mismatch_delays, quiet, known, hold)
 
         if some(status) or not (fault.idle and lost.idle and blind.idle):

@@ -17,7 +17,7 @@ STATISTICS = (
     "estimate leaves the dynamics",
     "kept sensors hold small offsets",
     "commands are not what the levels call for",
-    "all sensors disagree",  # only holds alarms on
+    "all sensors disagree",
 )
 DEPARTURE, OFFSETS, COMMANDS = 1, 2, 3
 OFFSET_SPAN = 256  # samples
