@@ -7,6 +7,7 @@ import pytest
 
 import waterworks
 from helpers import judge, random_model, refusal, stillwell
+from stillwell.core.detector import Detector
 from stillwell.core.kalman import Kalman
 from stillwell.core.tracker import Tracker
 from stillwell.core.values import AlarmKind, Sample
@@ -150,6 +151,17 @@ def test_a_forged_status_is_named(trained):
     last = judge(load_detector(trained), values)[-1]
     assert last.suspects == ("pump",)
     assert last.inputs == 1 - values[-1, 5]
+
+
+def test_an_incident_goes_on_while_the_sensors_disagree_though_nobody_is_named(trained):
+    values, blame = waterworks.history(140, 6), np.full(5, 9.0)
+    values[100:, 2] += 3
+    detector = Detector(trained.model, trained.tuning, lambda _: blame)
+    judge(detector, values[:100])
+    blame[2] = -9
+    assert judge(detector, values[100:115])[-1].suspects == ("pressure",)
+    blame[2], blame[4] = 9, -0.5  # it loses its suspect, and half doubts another
+    assert all(verdict.attack_alarm for verdict in judge(detector, values[115:]))
 
 
 def test_a_weakened_pump_with_truthful_readings_is_a_mismatch(trained):

@@ -68,6 +68,7 @@ def set_thresholds(
     """Each test gets an equal share of the budget. Also gives what the quiet runs show of the result."""
     levels = np.vstack(quiet)
     seconds = len(levels) * model.period_s
+    # Count the tests that this plant has. On clean data the last statistic is the same as the first.
     allowed = budget_per_s * seconds / (1 + int(np.count_nonzero(levels[:, 1:-1].any(axis=0))))
     evidence, statistics = levels[:, 0], levels[:, 1:]
     off = np.quantile(sliding_window_view(statistics, clear_delay(model), axis=0).max(axis=-1), CLEARS, axis=0)

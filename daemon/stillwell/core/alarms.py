@@ -125,11 +125,14 @@ class Alarms:
         # An attack that lies low for a while is still one incident, unless another sensor explains the unease.
         hold = self._hold * (LINGER if all_uneasy and worst > 0 else 1)
         evidence, quiet = (add_evidence(named.evidence, log_odds, samples, toll), samples * (log_odds > max(-toll, 0)))
+        explained = some(named.active)
         named.update(time, evidence, tuning.naming_evidence, quiet, (status == 0) & seen, hold)
 
         # Setting a sensor aside must not silence the physical side. Only naming one explains the disagreement.
         if some(named.active):
             over[-1] = uneasy[-1] = False
+        elif explained and all_uneasy:  # the incident goes on, though its sensors are no longer the suspects
+            over[-1], mismatch.evidence[-1], mismatch.onset[-1] = True, self._mismatch_delays[-1], time
         if some(over) or not mismatch.idle:
             warm = seen & (age >= HORIZON)  # a fresh start has no evidence either way
             evidence, quiet = (mismatch.evidence + samples) * over, samples * ~uneasy

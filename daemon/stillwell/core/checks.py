@@ -77,15 +77,20 @@ class Checks:
         """Every sample's residuals join the running means."""
         kept, present = finding.final.gain.weights.count, np.count_nonzero(finding.evidence.present)
         memory.dark = 0 if present else memory.dark + 1
+        if not present:
+            return
+        kept_squares, all_squares = finding.squares
         if kept:
-            memory.disagreement = self._follow(memory.disagreement, finding.squares[0], kept, self._kept_top)
-            memory.fit += max(self._fit_rate, 1 / (age + 100)) * (finding.squares[0] / kept - memory.fit)
-        if self._any_checked and not named and finding.squares[0] < DISCORD * kept:
-            weights = finding.final.gain.weights
-            parity = finding.evidence.parity if kept == present else weights.parity(finding.final.offset)
-            memory.offsets += (parity * weights.fine - memory.offsets) * (1 / OFFSET_SPAN)
-        if present:
-            memory.unpruned = self._follow(memory.unpruned, finding.squares[1], int(present), self._all_top)
+            memory.fit += max(self._fit_rate, 1 / (age + 100)) * (kept_squares / kept - memory.fit)
+        if self._any_checked:
+            # Where sensors can check each other, leave the model out: a small error in it is no disagreement.
+            weights, unpruned = finding.final.gain.weights, finding.evidence.parity
+            parity = unpruned if kept == present else weights.parity(finding.final.offset)
+            kept_squares, all_squares = float(parity.dot(parity)), float(unpruned.dot(unpruned))
+            if not named and kept_squares < DISCORD * kept:
+                memory.offsets += (parity * weights.fine - memory.offsets) * (1 / OFFSET_SPAN)
+        memory.disagreement = self._follow(memory.disagreement, kept_squares, kept, self._kept_top)
+        memory.unpruned = self._follow(memory.unpruned, all_squares, int(present), self._all_top)
 
     def _follow(self, mean: float, squares: float, count: int, top: float) -> float:
         """Each reading has the same weight, however few there are, and one wild sample raises no alarm."""
@@ -101,6 +106,7 @@ class Checks:
             size = size + (track.unpruned.x - track.window.belief.x) * (gain.weights.unbacked & self._witnessed)
         departure = size**2 / (track.pull.variance + SPANS**2 * tolerance + gain.after.diagonal()) * self._watched
         memory.predictor[0] = min(memory.predictor[0], self._commands_top)
+        memory.predictor *= not named  # its memory holds levels that were false, so it starts afresh
         # Lies too small to pin on any sensor still add up. Once some are named, the alarm is already on.
         memory.offsets *= not named
         offsets = (2 * OFFSET_SPAN - 1) * memory.offsets**2 @ self._checked / max(self._checked.sum(), 1)

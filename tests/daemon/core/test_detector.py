@@ -101,7 +101,10 @@ def test_honest_but_untidy_data_raises_no_attack_alarm(detector, untidy):
     assert misled(verdicts, levels) < 0.02
 
 
-@pytest.mark.parametrize(("rates", "valves"), [(1.03, 0.97), (0.97, 1.03), (1, 1.05)])
+@pytest.mark.parametrize(
+    ("rates", "valves"),
+    [(1.03, 0.97), (0.97, 1.03), (1, 1.05), *1 + 0.03 * np.random.default_rng(0).choice([-1, 1], (3, 2, 10, 10))],
+)
 def test_a_model_a_few_percent_off_raises_no_attack_alarm(detector, rates, valves):
     model, rng = detector.model, np.random.default_rng(5)
     real = replace(model, A=np.eye(10) + (model.A - np.eye(10)) * rates, B=model.B * valves)
