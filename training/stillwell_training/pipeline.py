@@ -110,7 +110,7 @@ class Trainer:
     def _learn(self) -> None:
         plan, model, rng = self._plan, self._model, self._rng
         landed = self._launch("Round 1: running attacks", plan.learning, ROUNDS[0][0])
-        physics, steps = Discriminator.of(model), self._scaled(GENERATOR_STEPS * plan.sampling**0.5)
+        physics, steps = Discriminator.of(model), self._scaled(GENERATOR_STEPS * (plan.sampling / plan.effort) ** 0.5)
         self.networks[GENERATOR] = train_generator(
             physics, steps, rng, self._stage("Training the attack generator", steps)
         )

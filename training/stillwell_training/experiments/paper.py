@@ -11,16 +11,15 @@ from rich.progress import Progress
 
 from stillwell.core.model import HORIZON, Floats, Mask, observed_rank
 from stillwell.core.pruning import RELIABILITY, safe_count_distribution
-from stillwell.formats.bundle import GENERATOR
 from stillwell.localizer import as_function
 from stillwell.reports.page import Row, Section
 from stillwell_sim.attacks import Generator
 from stillwell_sim.tanks import tanks_plant
 from stillwell_training.experiments.baselines import pruned, raw, train_paper_mlp
 from stillwell_training.experiments.paper_loop import MODEL, NOISE_M, UNPROTECTED, Contestants, Trace, run_loop
-from stillwell_training.generator import measure_generator, random_supports
+from stillwell_training.generator import measure_generator, random_supports, train_generator
 from stillwell_training.physics import Discriminator
-from stillwell_training.pipeline import Plan, Trainer
+from stillwell_training.pipeline import GENERATOR_STEPS, Plan, Trainer
 
 M, K0 = len(MODEL.sensors), 27
 COUNTS = range(2, 21, 2)
@@ -52,7 +51,9 @@ class Study:
             for name in (OURS_ALONE, OURS)
         }
         self._ours = {name: (trainer.tuning, trainer.networks) for name, trainer in trainers.items()}
-        self._generator, self._physics = Generator(trainers[OURS].networks[GENERATOR]), Discriminator.of(MODEL)
+        self._physics = Discriminator.of(MODEL)
+        # The attacks come from a fully trained generator, and not the one that our detector learned from.
+        self._generator = Generator(train_generator(self._physics, GENERATOR_STEPS, self._rng, lambda: None))
         quiet = tanks_plant(self._rng, NOISE_M, swing=0).run(self._scaled(20_000))[1][:, :M]
         self._quiet = np.lib.stride_tricks.sliding_window_view(quiet, HORIZON, axis=0).swapaxes(1, 2)
         self._mlps: dict[str, tuple[bytes, Floats]] = {}
