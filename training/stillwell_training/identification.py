@@ -56,9 +56,9 @@ def _filled(rows: Floats, rng: Random) -> tuple[Floats, Mask]:
             spread = np.linalg.inv(precision[np.ix_(gaps, count + gaps)])
             pull = precision[gaps] @ np.append(rows[t - 1 : t + 2], 1)
             rows[t, gaps] += np.linalg.cholesky(spread) @ rng.standard_normal(len(gaps)) - spread @ pull
-    whole = ~missing.any(axis=1)
+    whole = np.asarray(~missing.any(axis=1))
     whole[incomplete] = True
-    return rows, np.asarray(whole)
+    return rows, whole
 
 
 def _split_noise(
