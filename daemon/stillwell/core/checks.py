@@ -71,7 +71,8 @@ class Checks:
         self._darkness = model.samples(60, 2, HORIZON)  # no later than the alarm for blindness
         self._fit_rate = 1 / model.samples(FIT_SPAN_S, 100, 100_000)
         self._kept_top, _, _, self._commands_top, self._all_top = (WIND_UP * tuning.mismatch_on).tolist()
-        self._watched = self._seen & (np.maximum(LONGEST_PULL_S / model.period_s, SPANS[0]) >= SPANS)
+        watched = np.maximum(LONGEST_PULL_S / model.period_s, SPANS[0]) >= SPANS
+        self._watched, self._longest = self._seen & watched, SPANS[watched].max() == SPANS
 
     def absorb(self, memory: CheckMemory, finding: Finding, age: int, named: bool) -> None:
         """Every sample's residuals join the running means."""
@@ -103,7 +104,9 @@ class Checks:
         size = track.pull.size
         if memory.unpruned < self._all_top / WIND_UP:
             # If a state's sensors were all set aside but agree with each other, the fault may be an actuator's.
-            size = size + (track.unpruned.x - track.window.belief.x) * (gain.weights.unbacked & self._witnessed)
+            # That gap may have grown for long, so it gets the longest span's tolerance.
+            gap = (track.unpruned.x - track.window.belief.x) * (gain.weights.unbacked & self._witnessed)
+            size = size + gap * self._longest
         departure = size**2 / (track.pull.variance + SPANS**2 * tolerance + gain.after.diagonal()) * self._watched
         memory.predictor[0] = min(memory.predictor[0], self._commands_top)
         memory.predictor *= not named  # its memory holds levels that were false, so it starts afresh

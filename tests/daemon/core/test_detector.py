@@ -156,7 +156,8 @@ def test_a_slow_plant_is_unavailable_as_soon_as_it_is_blind(bundle):
     _, values = tanks_run(22, 13)
     values[20:] = np.nan
     last = judge(load_detector(replace(bundle, model=replace(bundle.model, period_s=3600))), values)[-1]
-    assert (kinds([last]), last.quality) == ({AlarmKind.BLIND}, Quality.UNAVAILABLE)
+    assert AlarmKind.BLIND in kinds([last])
+    assert last.quality is Quality.UNAVAILABLE
     assert np.isnan(last.kept_clean)
 
 

@@ -39,15 +39,17 @@ async def send(broker, topic, payload, **more):
 @asynccontextmanager
 async def sending(broker, topic, payload, **more):
     async def repeat():
-        while True:
+        while not done.is_set():
             await send(broker, topic, payload(), **more)
             await asyncio.sleep(0.01)
 
+    done = asyncio.Event()
     task = asyncio.create_task(repeat())
     try:
         yield
     finally:
-        task.cancel()
+        done.set()  # a send that outlived the broker would retry for ever
+        await task
 
 
 async def subscribed(samples):
