@@ -58,7 +58,8 @@ def test_prometheus_scrapes_the_daemon_and_every_query_has_data(tmp_path):
         eventually(lambda: is_listening(address) and site.suspects())
         passes(program("promtool"), "check", "metrics", input=site.get("/metrics"))
         eventually(lambda: has_data('ALERTS{alertname="StillwellSensorInconsistent"}') and has_data("rate(up[1m])"))
-        assert [query for query in queries if not has_data(query)] == []
+        for query in queries:  # one scrape may meet a missing reading, which is left out
+            eventually(lambda query=query: has_data(query))
 
 
 def test_the_alert_rules():
