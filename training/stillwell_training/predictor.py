@@ -88,9 +88,11 @@ def train_predictor(
     model: Model, learning: Recording, held_out: Recording, allowed_per_s: float, steps: int, seed: int
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
     """Gives no network unless it catches wrong commands in held-out history, within its share of the budget."""
+    if not model.statuses:
+        return {}, {}
     prepare_torch(seed)
     network, rng = Predictor(model, np.vstack(learning.stretches)), np.random.default_rng(seed)
-    if not (network.levels and network.commands):
+    if not network.levels:
         return {}, {}
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-2, total_steps=steps)

@@ -12,6 +12,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#888", "#7f3c8d", "#000"]
 STYLE: Any = {
     "text.parse_math": False,  # a tag may hold dollar signs
     "font.size": 9,
@@ -22,7 +23,7 @@ STYLE: Any = {
     "legend.frameon": False,
     "lines.linewidth": 1.3,
     "date.converter": "concise",
-    "axes.prop_cycle": "cycler('color', ['#0072b2', '#d55e00', '#009e73', '#cc79a7', '#e69f00', '#56b4e9', '#555'])",
+    "axes.prop_cycle": f"cycler('color', {COLOURS})",
 }
 Row = Sequence[str | float | None]
 
