@@ -111,7 +111,7 @@ class Poller:
         for unit in (unit for units in self._gateways for unit in units if set(unit.tags) <= set(faulty)):
             if unit.device.counter or len(self._sensors & set(unit.tags)) >= LIVELY_SENSORS:
                 unit.changes = LIVELY_POLLS
-        self._counters = Alignment(timeline.period_s, assembler.wait + 1, None)
+        self._counters = Alignment(timeline.period_s, assembler.wait, stamped=False)
         self._complaints: dict[str, str] = {}
 
     async def run(self) -> None:

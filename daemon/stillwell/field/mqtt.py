@@ -119,7 +119,7 @@ class MessageReader:
     def __init__(self, tags: dict[str, MqttTag], timeline: Timeline, assembler: Assembler) -> None:
         self._topics, self._period_s, self._assembler = by_topic(tags), timeline.period_s, assembler
         self._held = [(name, math.nan, Status.LOST) for name, tag in tags.items() if tag.on_change]
-        self.clocks = Alignment(timeline.period_s, assembler.wait + 1, 0)
+        self.clocks = Alignment(timeline.period_s, assembler.wait, stamped=True)
 
     def read(self, message: Received) -> None:
         assembler = self._assembler

@@ -1,5 +1,6 @@
 """The daemon's time, counted in model periods, and how other clocks and counters map onto it."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,8 +33,26 @@ class Timeline:
 
 
 @dataclass
+class _Offset:
+    """What to add to a source's numbers. It is learned from one reading, which may have been held up."""
+
+    periods: int
+    exact: bool = False
+    used: float = -math.inf
+    early: tuple[int, float, int] | None = None  # readings in a row from the future: how far, since when, how many
+
+    def use(self, now: float, ahead: int, patience: float) -> None:
+        """No reading comes before its time. If all do, the offset is too large by the least of their leads."""
+        self.used = now
+        least, since, count = self.early or (ahead, now, 0)
+        self.early = None if self.exact or ahead <= 0 else (min(least, ahead), since, count + 1)
+        if self.early and count + 1 >= STEADY_READINGS and now - since >= patience:
+            self.periods, self.early = self.periods - min(least, ahead), None
+
+
+@dataclass
 class _Source:
-    offset: int | None = None
+    offset: _Offset | None = None
     stray: tuple[float, float, int] | None = None  # a new skew: its size, since when, and its readings
     skew: float = 0
     last: float | None = None
@@ -42,47 +61,48 @@ class _Source:
 class Alignment:
     """Maps sources' own sample numbers, from scan counters or timestamps, onto the timeline.
 
-    Sources share one offset while they can, which keeps their samples together. A number that falls
-    outside the window is refused, so one wild timestamp costs one reading. A source that stays outside it
-    by a steady amount has had its clock set or its counter restarted, and gets a new offset.
+    Sources share one offset while they can, which keeps their samples together: readings a few samples apart
+    look like a lie. A number that falls outside the window is refused, so one wild timestamp costs one reading.
+    A source that stays outside it by a steady amount has had its clock set or its counter restarted, or has
+    fallen behind, and gets a new offset.
     """
 
-    def __init__(self, period_s: float, window: float, offset: int | None) -> None:
-        self._period_s, self._window, self._shared = period_s, window, offset
-        self._shared_used = float("-inf")
+    def __init__(self, period_s: float, wait: float, stamped: bool) -> None:
+        """`wait` is the periods for which a sample stays open. A timestamp may also lie between two samples."""
+        self._period_s, self._ahead, self._behind = period_s, wait + 1, wait + stamped
+        self._true = _Offset(0, exact=True) if stamped else None
+        self._shared = self._true
         self._sources: dict[str, _Source] = {}
 
     def place(self, name: str, number: float, now: float, modulus: int | None = None) -> float | None:
-        def lead(offset: int) -> float:
-            ahead = number + offset - now
+        def lead(periods: int) -> float:
+            ahead = number + periods - now
             return ahead if modulus is None else (ahead + modulus / 2) % modulus - modulus / 2
 
-        source = self._sources.setdefault(name, _Source())
+        source, steady = self._sources.setdefault(name, _Source()), STEADY_S / self._period_s
         source.skew = (number - now) * self._period_s
         stopped, source.last = number == source.last, number
-        if self._shared is None:
-            self._shared = int(now) - int(number)
-        for offset in (self._shared, source.offset):
-            if offset is not None and abs(lead(offset)) <= self._window:
-                source.stray = None
-                if offset == self._shared:
-                    self._shared_used, source.offset = now, None
-                return now + lead(offset)
+        self._shared = self._shared or _Offset(int(now) - round(number))
+        for offset in (self._true, self._shared, source.offset):
+            if offset and -self._behind <= lead(offset.periods) <= self._ahead:
+                position = now + lead(offset.periods)
+                offset.use(now, round(position) - int(now), steady / 5)
+                source.stray, source.offset = None, offset
+                return position
 
         if stopped:  # old data sent again, and not a clock that was set
             source.stray = None
             return None
-        steady = STEADY_S / self._period_s
         size, since, count = source.stray or (lead(0), now, 0)
-        if abs(lead(0) - size) > self._window:
+        if abs(lead(0) - size) > self._ahead:
             size, since, count = lead(0), now, 0
         source.stray = size, since, count + 1
         if count + 1 < STEADY_READINGS or now - since < steady:
             return None
-        source.offset, source.stray = int(now) - int(number), None
-        if now - self._shared_used >= steady / 2:
-            self._shared, self._shared_used = source.offset, now
-        return now + lead(source.offset)
+        source.offset, source.stray = _Offset(int(now) - round(number), used=now), None
+        if now - self._shared.used >= steady / 2:
+            self._shared = source.offset
+        return now + lead(source.offset.periods)
 
     def skews(self) -> dict[str, float]:
         """For timestamps: the seconds by which each source's last one was ahead of our clock."""

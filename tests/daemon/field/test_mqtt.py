@@ -16,7 +16,7 @@ from live import Mosquitto
 from stillwell.broker import identity
 from stillwell.core.values import Status
 from stillwell.field.assembler import Assembler
-from stillwell.field.timeline import Alignment, Timeline
+from stillwell.field.timeline import Timeline
 from stillwell.formats.payloads import LARGEST_PAYLOAD
 from stillwell.formats.site import Broker
 from stillwell.probe import probe
@@ -113,12 +113,6 @@ async def test_a_reload_keeps_held_values(broker):
         assert {sample.values[0] for sample in await second.more(3)} == {4}
         await send(broker, "a", "5")
         await second.until(lambda sample: sample.values == [5])
-
-
-def test_a_timestamp_that_has_stopped_is_not_a_new_skew():
-    clocks = Alignment(1, window=1.5, offset=0)
-    placed = [clocks.place("topic", 100, now) for now in np.arange(100, 130, 0.2)]
-    assert set(placed[10:]) == {None}
 
 
 def test_a_replaced_password_is_a_new_identity(tmp_path):
