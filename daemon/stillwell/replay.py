@@ -74,7 +74,7 @@ def replay(
                     notes.append(f"no number for {listing(empty)}")
             for note in notes:
                 say(f"{path}: {note}")
-            incidents = Incidents(model)
+            incidents = Incidents(model, traced=report)
             write_result(
                 scratch / f"{path.stem}.csv",
                 model,

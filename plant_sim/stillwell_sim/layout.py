@@ -49,7 +49,7 @@ def rehearsal_site(site: Site) -> Site:
         name: Device(
             host=LOOPBACK,
             port=gateways.index(device.gateway) + 1,
-            framing="rtu" if device.serial else device.framing,
+            framing="rtu" if device.rtu else device.framing,
             **{key: getattr(device, key) for key in ("unit", "max_registers", "max_gap", "counter", "counts_samples")},
         )
         for name, device in site.modbus.items()

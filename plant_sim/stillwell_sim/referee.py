@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stillwell.core.alarms import LINGER, clear_delay
+from stillwell.core.alarms import LINGER
+from stillwell.core.delays import clear_delay
 from stillwell.core.model import Floats
 from stillwell.core.values import ATTACK_ALARMS
 from stillwell.errors import listing

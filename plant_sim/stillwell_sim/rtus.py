@@ -27,7 +27,7 @@ class Gateway:
         self._tags = [(name, tag, model.tags.index(name)) for name, tag in site.modbus_tags.items()]
         self._tags = [entry for entry in self._tags if entry[1].device in self._devices]
         self._scans: dict[str, Scan] = {}
-        self.rtu = any(device.framing == "rtu" for device in self._devices.values())
+        self.rtu = any(device.rtu for device in self._devices.values())
 
     def show(self, scan: Scan) -> None:
         for name in self._devices:

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from stillwell.core.alarms import EVIDENCE_CAP, raise_delay
+from stillwell.core.alarms import EVIDENCE_CAP
 from stillwell.core.checks import STATISTICS
+from stillwell.core.delays import raise_delay
 from stillwell.core.model import Floats, Model
 from stillwell.core.pruning import Rule
 from stillwell.core.tuning import Tuning

@@ -23,7 +23,7 @@ KINDS = {
     Lie.OFFSET: Kind.BIAS, Lie.DRIFT: Kind.RAMP, Lie.SCALE: Kind.SCALE, Lie.FROZEN: Kind.FREEZE,
     Lie.REPLAYED: Kind.REPLAY, Lie.NOISY: Kind.NOISE,
 }  # fmt: skip
-SHIPPED = Recipe()  # `stillwell evaluate kinds` compares the others
+SHIPPED = Recipe(adversarial=True)  # `stillwell evaluate kinds` compares the others
 RUNS, EXAMPLES_IN_RUN, STEPS = 24, 500, 1200
 NOTICED = 1.5  # noise units at which a growing lie's onset is typically placed
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from stillwell.core.alarms import raise_delay
+from stillwell.core.delays import raise_delay
 from stillwell.core.detector import Detector, Memory
 from stillwell.core.model import Floats, Model
 from stillwell.core.tuning import Tuning

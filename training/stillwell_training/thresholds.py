@@ -7,9 +7,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import logit
 from scipy.stats import chi2
 
-from stillwell.core.alarms import EVIDENCE_CAP, add_evidence, clear_delay, mismatch_delays
-from stillwell.core.checks import COMMANDS, DEPARTURE, OFFSET_SPAN, OFFSETS
+from stillwell.core.alarms import EVIDENCE_CAP, add_evidence, mismatch_delays
+from stillwell.core.checks import COMMANDS, DEPARTURE, OFFSET_SPANS, OFFSETS
 from stillwell.core.coasting import SPANS
+from stillwell.core.delays import clear_delay
 from stillwell.core.model import Floats, Model
 from stillwell.core.tuning import Tuning
 from stillwell.localizer import make_detector
@@ -83,10 +84,12 @@ def set_thresholds(
     # A pull is summed over so long that the runs hold too few to show its tail. It is at least Gaussian.
     pulls = len(model.states) * len(SPANS) * len(levels) / allowed
     on[DEPARTURE] = max(on[DEPARTURE], np.sqrt(2 * np.log(max(pulls, 1))))
-    # The same goes for the long means of the offsets, whose squares are chi-squared.
+    # The same goes for the long means of the offsets. In a simulation with independent noise their squares are
+    # exactly chi-squared, and an exponential tail would overstate them.
+    exact = tuning.model_error > 0 and np.count_nonzero(model.R) == len(model.R)
     freedom = max(len(model.sensors) - np.linalg.matrix_rank(model.C), 1)
-    chance = min(allowed * OFFSET_SPAN / 16 / len(levels), 0.01)
-    on[OFFSETS] = max(on[OFFSETS], chi2.isf(chance, freedom) / freedom)
+    chance = min(allowed * delays[OFFSETS] / len(OFFSET_SPANS) / len(levels), 0.01)
+    on[OFFSETS] = max(0 if exact else on[OFFSETS], chi2.isf(chance, freedom) / freedom)
     off[OFFSETS] = max(off[OFFSETS], (1 + on[OFFSETS]) / 2)
     # After a wrong command the levels stay unusual for hours, which is no longer a fault.
     off[COMMANDS] = max(off[COMMANDS], 0.9 * on[COMMANDS])

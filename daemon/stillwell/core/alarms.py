@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stillwell.core.checks import COMMANDS, DEPARTURE, STATISTICS
+from stillwell.core.checks import COMMANDS, DEPARTURE, OFFSETS, STATISTICS
+from stillwell.core.delays import clear_delay, raise_delay
 from stillwell.core.model import HORIZON, Floats, Mask, Model, some
 from stillwell.core.tracker import Finding, Review
 from stillwell.core.tuning import Tuning
@@ -19,21 +20,11 @@ GROUP_TOLL = -1.0  # the same when someone lies but nobody stands out, so that a
 LINGER = 12  # times the usual off-delay, while the sensors as a whole still disagree
 
 
-def raise_delay(model: Model) -> int:
-    """The fewest samples before an alarm: a minute's worth, but slow plants cannot wait for many."""
-    return model.samples(60, 2, 25)
-
-
 def mismatch_delays(model: Model) -> Floats:
     """For each statistic. The pooled ones are means already, which no lone sample can raise."""
     delays = np.full(len(STATISTICS), float(model.samples(60, 1, 25)))
-    delays[[DEPARTURE, COMMANDS]] = raise_delay(model)
+    delays[[DEPARTURE, COMMANDS]], delays[OFFSETS] = raise_delay(model), model.samples(60, 1, HORIZON)
     return delays
-
-
-def clear_delay(model: Model) -> int:
-    """Quiet samples before an alarm clears."""
-    return model.samples(600, 1, 100)
 
 
 def add_evidence(evidence: Floats, log_odds_safe: Floats, samples: float = 1, toll: float = EVIDENCE_TOLL) -> Floats:
@@ -129,8 +120,10 @@ class Alarms:
         named.update(time, evidence, tuning.naming_evidence, quiet, (status == 0) & seen, hold)
 
         # Setting a sensor aside must not silence the physical side. Only naming one explains the disagreement.
+        over[OFFSETS] &= worst > -2 * EVIDENCE_TOLL  # a clear suspect will soon be named, which says more
         if some(named.active):
             over[-1] = uneasy[-1] = False
+            mismatch.active[OFFSETS] = False
         elif explained and all_uneasy:  # the incident goes on, though its sensors are no longer the suspects
             over[-1], mismatch.evidence[-1], mismatch.onset[-1] = True, self._mismatch_delays[-1], time
         if some(over) or not mismatch.idle:
@@ -158,8 +151,10 @@ class Alarms:
         for name, latches in memory.latches.items():
             (which,) = latches.active.nonzero()
             if len(which):
-                kind, onset = (AlarmKind(name), memory.onsets.setdefault(name, float(latches.onset[which].min())))
-                alarms.append(Alarm(kind, onset, tuple(self._model.tags[i] for i in which) if kind in NAMING else ()))
+                if name not in memory.onsets:
+                    memory.onsets[name] = float(latches.onset[which].min())
+                named = tuple(map(self._model.tags.__getitem__, which.tolist())) if name in NAMING else ()
+                alarms.append(Alarm(AlarmKind(name), memory.onsets[name], named))
             else:
                 memory.onsets.pop(name, None)
         return tuple(alarms)

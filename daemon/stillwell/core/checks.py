@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stillwell.core.coasting import SPANS
+from stillwell.core.delays import raise_delay
 from stillwell.core.features import SETTLING
 from stillwell.core.kalman import DIFFUSE, Gain, Kalman
 from stillwell.core.model import HORIZON, Floats, some
@@ -15,12 +16,12 @@ from stillwell.core.values import Codes, Quality
 STATISTICS = (
     "kept sensors disagree",
     "estimate leaves the dynamics",
-    "kept sensors hold small offsets",
+    "sensors hold small offsets",
     "commands are not what the levels call for",
     "all sensors disagree",
 )
 DEPARTURE, OFFSETS, COMMANDS = 1, 2, 3
-OFFSET_SPAN = 256  # samples
+OFFSET_SPANS = np.array([[64], [256]])  # samples
 PREDICTOR_STATE = 66  # numbers; the first is its statistic
 WIND_UP = 1.1  # times its threshold, at which a running statistic stops, so that it soon falls back
 LONGEST_PULL_S = 4 * 3600  # a pull summed over longer would keep the alarm on long after its cause
@@ -40,13 +41,13 @@ class CheckMemory:
     unpruned: float
     fit: float
     doubt: Floats  # for each sensor that disputes the estimate, the chance that it is right
-    offsets: Floats  # each sensor's mean distance from the other kept ones, in noise units
+    offsets: Floats  # for each of OFFSET_SPANS, each sensor's mean distance from the others, in noise units
     predictor: Floats
     dark: int  # samples since any sensor was read
 
     @classmethod
     def start(cls, m: int) -> "CheckMemory":
-        return cls(1.0, 1.0, 1.0, np.zeros(m), np.zeros(m), np.zeros(PREDICTOR_STATE), 0)
+        return cls(1.0, 1.0, 1.0, np.zeros(m), np.zeros((len(OFFSET_SPANS), m)), np.zeros(PREDICTOR_STATE), 0)
 
 
 class Checks:
@@ -60,15 +61,16 @@ class Checks:
         # How far each state must move, at most, to explain one unit of each sensor's offset, squared.
         size = np.abs(model.C)
         self._reach = (size / np.maximum(size.max(axis=1, keepdims=True) ** 2, 1e-150)) ** 2
-        self._checked = nominal.weights.checked
-        self._any_checked = some(self._checked)
+        self._any_checked = some(nominal.weights.checked)
+        spare = (1 - nominal.weights.alone) * nominal.weights.checked  # weights that make the sum chi-squared
+        self._offset_weights = (2 * OFFSET_SPANS - 1) * spare / max(spare.sum(), 1)
         self._witnessed = model.C[nominal.weights.checked].any(axis=0)
         self._seen = model.C.any(axis=0)
         rates = np.hstack([model.A - np.eye(len(model.A)), model.B + model.B_next])
         self._rate_errors = (tuning.model_error / 2 * rates) ** 2  # an alarm takes about 7 of these
         self._trusts_dynamics = tuning.model_error > 0
         self._rate = 1 / model.samples(600, 3, 16) / len(model.sensors)
-        self._darkness = model.samples(60, 2, HORIZON)  # no later than the alarm for blindness
+        self._darkness = min(raise_delay(model), HORIZON)  # no later than the alarm for blindness
         self._fit_rate = 1 / model.samples(FIT_SPAN_S, 100, 100_000)
         self._kept_top, _, _, self._commands_top, self._all_top = (WIND_UP * tuning.mismatch_on).tolist()
         watched = np.maximum(LONGEST_PULL_S / model.period_s, SPANS[0]) >= SPANS
@@ -88,8 +90,9 @@ class Checks:
             weights, unpruned = finding.final.gain.weights, finding.evidence.parity
             parity = unpruned if kept == present else weights.parity(finding.final.offset)
             kept_squares, all_squares = float(parity.dot(parity)), float(unpruned.dot(unpruned))
-            if not named and kept_squares < DISCORD * kept:
-                memory.offsets += (parity * weights.fine - memory.offsets) * (1 / OFFSET_SPAN)
+            # All sensors count, or a lie that is set aside now and then, but never named, would hide.
+            if not named and all_squares < DISCORD * present:
+                memory.offsets += (unpruned * weights.fine - memory.offsets) / OFFSET_SPANS
         memory.disagreement = self._follow(memory.disagreement, kept_squares, kept, self._kept_top)
         memory.unpruned = self._follow(memory.unpruned, all_squares, int(present), self._all_top)
 
@@ -112,7 +115,7 @@ class Checks:
         memory.predictor *= not named  # its memory holds levels that were false, so it starts afresh
         # Lies too small to pin on any sensor still add up. Once some are named, the alarm is already on.
         memory.offsets *= not named
-        offsets = (2 * OFFSET_SPAN - 1) * memory.offsets**2 @ self._checked / max(self._checked.sum(), 1)
+        offsets = np.vecdot(memory.offsets**2, self._offset_weights).max()
         return np.array([memory.disagreement, departure.max() ** 0.5, offsets, memory.predictor[0], memory.unpruned])
 
     def grade(

@@ -1,13 +1,13 @@
 """The one detector that the daemon, replay, training and every evaluation run."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from stillwell.core.alarms import NAMING, AlarmMemory, Alarms
 from stillwell.core.checks import CheckMemory, Checks
-from stillwell.core.lies import Diagnoser, LieMemory, diagnose
+from stillwell.core.lies import LIES, Diagnoser, LieMemory, diagnose
 from stillwell.core.model import Floats, Mask, Model, some
 from stillwell.core.tracker import Finding, Localizer, Review, Track, Tracker
 from stillwell.core.tuning import Tuning
@@ -64,7 +64,7 @@ class Detector:
         for tag, lie in (pair for alarm in standing for pair in zip(alarm.tags, alarm.lies, strict=False)):
             if tag in self.model.sensors:
                 sensor = self.model.sensors.index(tag)
-                self.memory.lies.kinds[sensor], self.memory.lies.onsets[sensor] = list(Lie).index(lie), -np.inf
+                self.memory.lies.kinds[sensor], self.memory.lies.onsets[sensor] = LIES.index(lie), -np.inf
         named = self.memory.alarms.of(AlarmKind.SENSOR_INCONSISTENT).active
         self._tracker.distrust(track, named[: len(self.model.sensors)])
 
@@ -82,10 +82,10 @@ class Detector:
         alarms = self._alarms.active(self.memory.alarms)
         if not suspects_in(alarms):
             return alarms
-        kinds, named = list(Lie), self.memory.alarms.of(AlarmKind.SENSOR_INCONSISTENT).active
-        lies = [kinds[code] for code in self.memory.lies.kinds[named[: len(self.model.sensors)]].tolist()]
+        named = self.memory.alarms.of(AlarmKind.SENSOR_INCONSISTENT).active
+        lies = [LIES[code] for code in self.memory.lies.kinds[named[: len(self.model.sensors)]].tolist()]
         lies += [Lie.UNKNOWN] * (len(alarms[0].tags) - len(lies))  # statuses
-        return replace(alarms[0], lies=tuple(lies)), *alarms[1:]
+        return Alarm(alarms[0].kind, alarms[0].onset, alarms[0].tags, tuple(lies)), *alarms[1:]
 
     def step(self, sample: Sample) -> Verdict:
         """Judge the sample that follows the last one by one period."""

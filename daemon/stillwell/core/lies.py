@@ -13,7 +13,8 @@ Diagnoser = Callable[[Floats], Floats]  # descriptions (k, DESCRIPTION) give the
 DESCRIPTION = 28
 LOOKS, FEWEST = 4, 4  # second opinions while a lie is young, and the readings that one needs
 SURE = 0.7  # the chance below which the kind stays unknown
-UNKNOWN = list(Lie).index(Lie.UNKNOWN)
+LIES = tuple(Lie)
+UNKNOWN = LIES.index(Lie.UNKNOWN)
 
 
 def watch_span(model: Model) -> int:
@@ -21,9 +22,10 @@ def watch_span(model: Model) -> int:
     return model.samples(2 * 86_400, 48, 512)
 
 
-def _misfit(target: Floats, *columns: Floats) -> float:
-    design = np.column_stack(columns)
-    return float(np.mean((target - design @ np.linalg.lstsq(design, target)[0]) ** 2))
+def _misfit(target: Floats, column: Floats) -> float:
+    """The mean square that is left once the best multiple of the column is taken out."""
+    left = target - column * (target.dot(column) / (column.dot(column) + 1e-300))
+    return float(left.dot(left)) / len(left)
 
 
 def _bins(values: Floats, count: int) -> Floats:
@@ -42,28 +44,25 @@ def describe(measured: Floats, expected: Floats, onset: int, unit: float) -> Flo
     repeats = np.ones(len(y))
     repeats[1 + np.unique(y[:-1] + 1j * y[1:], return_index=True)[1]] = repeats[0] = 0
     still = np.diff(y, prepend=np.nan) == 0
-    shares = [part.sum() / max(len(part), 1) for flags in (repeats, still) for part in np.split(flags, [onset])]
+    shares = [part.sum() / max(len(part), 1) for flags in (repeats, still) for part in (flags[:onset], flags[onset:])]
 
     before = ((y - e) / unit)[max(onset - n // 2, 0) : onset]
-    y, e, ones, time = y[onset:] / unit, e[onset:] / unit, np.ones(n), np.arange(n) / n
-    lie = y - e
-    size = np.sqrt(np.mean(lie**2)) + 1
-    steady = _misfit(lie, ones) + 0.01
+    y, e = y[onset:] / unit, e[onset:] / unit
+    lie, level = y - e, e.mean()
+    varying, swing, steps = lie - lie.mean(), e - level, np.diff(lie)
+    square, steady, spread = lie.dot(lie) / n, varying.dot(varying) / n + 0.01, np.sqrt(swing.dot(swing) / n)
+    size = np.sqrt(square) + 1
     stories = [
-        _misfit(lie, ones, time),
-        _misfit(lie, e),
-        _misfit(y, ones),
-        _misfit(lie, ones, e),
-        float(np.mean(lie**2)),
+        _misfit(varying, np.linspace(-1, 1, n)),  # a drift
+        _misfit(lie, e),  # a scale
+        y.var(),  # frozen
+        _misfit(varying, swing),  # a scale and an offset
+        square,  # no lie
+        steps.dot(steps) / (n - 1) / 2,  # noise
     ]
-    stories.append(float(np.mean(np.diff(lie) ** 2)) / 2)
     gains = np.arcsinh(n * np.log((np.array(stories) + 0.01) / steady) / 4) / 3
-    sizes = (
-        np.log(
-            [n / 100, size, steady, stories[-1] + 0.01, e.std() + 0.1, size * e.std() / (np.abs(e).mean() + 1) + 0.01]
-        )
-        / 2
-    )
+    scaling = size * spread / (np.abs(e).mean() + 1)
+    sizes = np.log([n / 100, size, steady, stories[-1] + 0.01, spread + 0.1, scaling + 0.01]) / 2
     shape = np.concatenate([_bins(before, 3), _bins(lie, 8)]) * np.sign(lie.sum()) / size
     return np.concatenate([shares, gains, sizes, shape, [abs(lie[:FEWEST].mean()) / size]])
 
@@ -73,7 +72,7 @@ class LieMemory:
     past: Floats  # (2 spans, 2, m): a ring of what was measured and what was expected
     count: int
     onsets: Floats  # for each named sensor, the count at which its lie began; NaN for the others
-    kinds: Codes  # places in Lie
+    kinds: Codes  # places in LIES
     look: int = 0
 
     @classmethod
@@ -93,15 +92,14 @@ def diagnose(memory: LieMemory, diagnoser: Diagnoser, named: Mask, ages: Floats,
     `ages` are the samples since each one's onset.
     """
     span = len(memory.past) // 2
-    fresh = named & np.isnan(memory.onsets)
+    look, unjudged = memory.count // (span // LOOKS), np.isnan(memory.onsets)
+    if look == memory.look and not some(named == unjudged):
+        return
+    fresh = named & unjudged
     memory.onsets = np.where(fresh, memory.count - 1 - ages, np.where(named, memory.onsets, np.nan))
     memory.kinds[~named] = UNKNOWN
-    due, look = fresh, memory.count // (span // LOOKS)
-    if look != memory.look:
-        due, memory.look = named, look
-    if not some(due := due & (memory.count - memory.onsets <= span)):
-        return
-    for sensor in np.flatnonzero(due):
+    due, memory.look = fresh if look == memory.look else named, look
+    for sensor in np.flatnonzero(due & (memory.count - memory.onsets <= span)):
         measured, expected = np.roll(memory.past[:, :, sensor], -memory.count, axis=0).T
         onset = 2 * span - round(memory.count - memory.onsets[sensor])
         if (description := describe(measured, expected, onset, unit[sensor])) is not None:

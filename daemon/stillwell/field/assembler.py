@@ -69,21 +69,22 @@ class Assembler:
         """A MISSING reading says only that there is no need to wait."""
         number = math.ceil(position - ON_TIME)
         finished = math.floor(position + ON_TIME)
+        reported, missing, key = self._reported, Status.MISSING, max(number, self.next)
         for name, value, status in readings:
             i = self._index[name]
-            self._reported[i] = max(self._reported[i], finished)
+            if reported[i] < finished:
+                reported[i] = finished
             on_change = self._on_change[i]
-            if status is Status.MISSING and not on_change:
+            if status is missing and not on_change:
                 continue
             if number < self.next and not on_change:
                 self.dropped["late"] += 1
                 continue
             self._heard[i] = position
             if on_change or number - position <= self._lifetime[i]:
-                key = max(number, self.next)
                 slot = self._slots.get(key) or self._slots.setdefault(key, [NOTHING] * len(self._last))
                 # For a held tag, no value has to differ from no news.
-                slot[i] = value, Status.LOST if status is Status.MISSING else status
+                slot[i] = value, Status.LOST if status is missing else status
 
     def deadline(self, now: float) -> float:
         """The position at which `due` may next have something, if no reading comes first."""

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from stillwell.core.model import Model
 from stillwell.core.values import Status
@@ -128,7 +129,7 @@ class Poller:
                 await asyncio.sleep(timeline.seconds_until(number + lag))
                 number = max(number, int(timeline.now()))
                 # Units that have been failing go last, so that they spend only what is left of the scan.
-                for unit in sorted(units, key=lambda unit: unit.back_off_s):
+                for unit in sorted(units, key=attrgetter("back_off_s")):
                     position, readings = await self._visit(link, unit, number)
                     self._assembler.put(position, readings)
                     if self._assembler.ready(timeline.now()):

@@ -11,7 +11,8 @@ SURE_DECIMAL = (
     r"^[+-]?(?:(?:0|\d{4,})?M\d+|\d+M(?:\d{1,2}|\d{4,})|\d{1,3}(?:G\d{3})+M\d+|\d+M\d+e[+-]?\d+)(?:e[+-]?\d+)?$"
 )
 UNSURE = r"^[+-]?\d{1,3},\d{3}$"
-GROUPED = r"^[+-]?\d{1,3}(?:G\d{3})+(?:M\d*)?$"
+GROUPED = r"^[+-]?[1-9]\d{0,2}(?:G\d{3})+(?:M\d*)?$"
+DECORATION, MINUS = "[\\s'\u2019=\"]", "\u2212"
 MARKS = {"point": (r"\.", ","), "comma": (",", r"\.")}
 WORDS = STATES | {"yes": 1.0, "no": 0.0, "wahr": 1.0, "falsch": 0.0, "ein": 1.0, "aus": 0.0}
 
@@ -22,7 +23,7 @@ def pattern(template: str, decimal: str) -> str:
 
 
 def _tidy(cell: str) -> str:
-    return re.sub("[\\s'\u2019=\"]", "", normalize("NFKC", cell).lower()).replace("\u2212", "-")
+    return re.sub(DECORATION, "", normalize("NFKC", cell).lower()).replace(MINUS, "-")
 
 
 def proven_marks(cells: Iterable[str]) -> set[str]:

@@ -74,6 +74,11 @@ class Device(Strict):
         return self
 
     @property
+    def rtu(self) -> bool:
+        """Whether its frames are those of a serial line, which carry no request's number."""
+        return bool(self.serial) or self.framing == "rtu"
+
+    @property
     def gateway(self) -> str:
         """Devices with the same gateway share one connection."""
         return self.serial or str(Address(self.host or "", self.port))

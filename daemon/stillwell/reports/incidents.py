@@ -35,8 +35,9 @@ class Incident:
 
 
 class Incidents:
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, traced: bool) -> None:
+        """Unless they are `traced`, incidents have only their times."""
+        self.model, self._drawn, self._traced = model, MOST_DRAWN * traced, traced
         self.found: list[Incident] = []
         self.qualities: Counter[str] = Counter()
         self._recent: deque[Verdict] = deque(maxlen=MARGIN)
@@ -47,16 +48,16 @@ class Incidents:
         if verdict.alarms:
             if self._quiet:
                 self.found.append(Incident(verdict.sample.time, min(alarm.onset for alarm in verdict.alarms)))
-                for earlier in self._recent if len(self.found) <= MOST_DRAWN else ():
+                for earlier in self._recent if len(self.found) <= self._drawn else ():
                     self.found[-1].record(earlier)
-            for alarm in verdict.alarms:
+            for alarm in verdict.alarms if self._traced else ():
                 self.found[-1].kinds[alarm.kind] = None
                 self.found[-1].tags.update(alarm.tags)
                 self.found[-1].lies.update(zip(alarm.tags, alarm.lies, strict=False))
         elif not self._quiet:
             self.found[-1].end = verdict.sample.time
         self._quiet = 0 if verdict.alarms else self._quiet + 1
-        if self._quiet < MARGIN and len(self.found) <= MOST_DRAWN:
+        if self._quiet < MARGIN and len(self.found) <= self._drawn:
             self.found[-1].record(verdict)
         self._recent.append(verdict)
         return verdict

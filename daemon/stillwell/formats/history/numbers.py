@@ -5,18 +5,13 @@ import polars as pl
 
 from stillwell.core.model import Floats, Mask
 from stillwell.formats.history.options import Options
-from stillwell.formats.numerals import GROUPED, MARKS, SURE_DECIMAL, UNSURE, WORDS, pattern
+from stillwell.formats.numerals import DECORATION, GROUPED, MARKS, MINUS, SURE_DECIMAL, UNSURE, WORDS, pattern
 
 OPC_GOOD = (192, 219)
 
 
 def _tidy(texts: pl.Series) -> pl.Series:
-    return (
-        texts.str.normalize("NFKC")
-        .str.to_lowercase()
-        .str.replace_all("[\\s\u00a0\u202f'\u2019=\"]", "")
-        .str.replace("\u2212", "-")
-    )
+    return texts.str.normalize("NFKC").str.to_lowercase().str.replace_all(DECORATION, "").str.replace(MINUS, "-")
 
 
 def decimal_marks(texts: pl.Series) -> set[str]:
@@ -38,7 +33,7 @@ def parse_numbers(texts: pl.Series, file_marks: set[str], options: Options) -> F
             f"{texts.filter(unsure)[0]!r} could be a decimal or thousands; add --decimal comma or --decimal point"
         )
     decimal = next(iter(marks)) if len(marks) == 1 else "point"
-    grouped = cells.str.contains(pattern(GROUPED, decimal)) & ~cells.str.contains(r"^[+-]?0")
+    grouped = cells.str.contains(pattern(GROUPED, decimal))
     cells = cells.str.replace_all(MARKS[decimal][1], "").zip_with(grouped.fill_null(False), cells)
     numbers = cells.str.replace(",", ".").cast(pl.Float64, strict=False)
     if numbers.drop_nulls().drop_nans().is_in([0.0, 1.0]).all():
