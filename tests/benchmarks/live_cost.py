@@ -1,6 +1,7 @@
 """What a live daemon costs with ten RTUs, at 100 Hz and at 1 Hz, and how soon it publishes."""
 
 import asyncio
+import logging
 import tempfile
 import time
 from dataclasses import replace
@@ -51,6 +52,7 @@ async def measure(period_s, folder):
 
 
 if __name__ == "__main__":
+    logging.getLogger("pymodbus").setLevel(logging.CRITICAL)
     for period in (0.01, 1):
         with tempfile.TemporaryDirectory() as scratch:
             asyncio.run(measure(period, Path(scratch)))

@@ -63,10 +63,8 @@ def measure(m, folder):
         f"{psutil.Process().memory_info().rss / 2**20:.0f} MB"
     )
     for case, part in (("clean", times[100:600]), ("attacked", times[600:])):
-        print(
-            f"{case}: median {np.median(part):.2f} ms, mean {np.mean(part):.2f} ms, p99 {np.quantile(part, 0.99):.1f} "
-            "ms"
-        )
+        median, mean, p99 = np.median(part), np.mean(part), np.quantile(part, 0.99)
+        print(f"  {case}: median {median:.2f} ms, mean {mean:.2f} ms, p99 {p99:.1f} ms")
     print(f"  named {len(named)} of {len(liars)} attacked sensors, and {len(verdict.suspects) - len(named)} others")
 
 

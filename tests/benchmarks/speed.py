@@ -20,7 +20,9 @@ from stillwell_sim.tanks import tanks_plant
 from stillwell_training.experiments.baselines import l1_observer, pruned, raw, train_paper_mlp
 from stillwell_training.physics import WindowObserver
 
-BLOCK, BLOCKS = 250, 40  # the contestants take turns by blocks, so that a busy moment slows them all
+# A shared machine's speed wanders, so the contestants take turns, and each is compared with filterpy's nearest turn.
+BLOCK, BLOCKS, REPLAYS = 250, 40, 7
+BASE = "filterpy, unprotected"
 BUNDLE = read_bundle(BUNDLES / "tanks")
 MODEL = BUNDLE.model
 
@@ -53,7 +55,7 @@ def contestants(values):
         return observer.power @ np.linalg.pinv(observer.H0[rows]) @ readings[rows] + forced
 
     return {
-        "filterpy, unprotected": (filterpy, 1),
+        BASE: (filterpy, 1),
         "Stillwell": (lambda t: detector.step(samples[t]), 1),
         "the paper's loop": (paper, 5),
         "l1 on HiGHS": (lambda t: l1(y[t - HORIZON + 1 : t + 1], drives[t - HORIZON + 1 : t + 1]), 50),
@@ -62,23 +64,32 @@ def contestants(values):
 
 def measure(case, values, folder):
     steps = contestants(values)
-    times, replays = {name: [] for name in steps}, []
+    times, ratios, replays = {name: [] for name in steps}, {name: [] for name in steps}, []
     write_readings(folder / "run.csv", MODEL.tags, ((1.8e9 + t / 100, row) for t, row in enumerate(values)))
-    for block in range(BLOCKS):
-        for name, (step, stride) in steps.items():
-            for t in range(max(block * BLOCK, HORIZON), (block + 1) * BLOCK, stride):
-                start = time.perf_counter()
-                step(t)
-                times[name].append(time.perf_counter() - start)
-        if block % 8 == 4:
+
+    def timed(name, block):
+        (step, stride), seconds = steps[name], []
+        for t in range(max(block * BLOCK, HORIZON), (block + 1) * BLOCK, stride):
             start = time.perf_counter()
-            replay(BUNDLE, None, [folder / "run.csv"], folder / "out", Options(), False, None, lambda _: None)
-            replays.append((time.perf_counter() - start) / len(values))
-    base = np.median(times["filterpy, unprotected"])
-    for name, seconds in times.items():
-        figures = np.quantile(seconds, [0.5, 0.99])
-        yield case, name, *(f"{1e6 * x:.0f}" for x in figures), *(f"{x / base:.1f}" for x in figures)
-    yield case, "replay, for each row", f"{1e6 * np.median(replays):.0f}", "", f"{np.median(replays) / base:.1f}", ""
+            step(t)
+            seconds.append(time.perf_counter() - start)
+        return np.array(seconds)
+
+    for block in range(BLOCKS):
+        seconds = {name: timed(name, block) for name in steps}
+        for name in steps:
+            times[name].extend(seconds[name])
+            ratios[name].extend(seconds[name] / np.median(seconds[BASE]))
+    for block in range(REPLAYS):
+        before, start = timed(BASE, block), time.perf_counter()
+        replay(BUNDLE, None, [folder / "run.csv"], folder / "out", Options(), False, None, lambda _: None)
+        each = (time.perf_counter() - start) / len(values)
+        replays.append((1e6 * each, each / np.median([*before, *timed(BASE, block)])))
+    for name in steps:
+        figures, multiples = (np.quantile(x[name], [0.5, 0.99]) for x in (times, ratios))
+        yield case, name, *(f"{1e6 * x:.0f}" for x in figures), *(f"{x:.1f}" for x in multiples)
+    micros, multiple = np.median(replays, axis=0)
+    yield case, "replay, for each row", f"{micros:.0f}", "", f"{multiple:.1f}", ""
 
 
 def main():

@@ -26,6 +26,7 @@ DISCORD = 3.0  # mean squared residual at which the kept sensors contradict each
 CONVICTED = -5.0  # the log-odds of a sensor on probation
 VERIFIABLE = 8.0  # times its usual noise unit, within which the rest must know what a sensor should read
 FAR = 3.0  # noise units
+JUMP = 8.0  # noise units in one sample
 APPEAL_CAP = 1.5  # log-odds that one sample can add
 PACE_S = 0.1  # the longest that a calm plant goes without a review
 
@@ -42,6 +43,7 @@ class Track:
     traces: Traces
     probation: Floats  # samples for which each sensor must agree with the rest before it may be trusted
     appeal: Floats  # summed log-odds in favour of each set-aside sensor that is far from the estimate
+    jump: Floats  # with which each traceless sensor left the model's path, if it did
     unreviewed: int = 0  # samples since the last review
     calm: bytes = b""  # the statuses at that review, if it changed nothing
 
@@ -93,7 +95,7 @@ class Tracker:
         n, m, prior = len(self.model.states), len(self.model.sensors), self.kalman.prior
         inputs = HeldInputs.start(self.kalman)
         return Track(
-            Window.start(prior, m), prior, np.ones(m, bool), inputs, Pull.start(n), Traces.start(m), *np.zeros((2, m))
+            Window.start(prior, m), prior, np.ones(m, bool), inputs, Pull.start(n), Traces.start(m), *np.zeros((3, m))
         )
 
     def distrust(self, track: Track, sensors: Mask) -> None:
@@ -157,6 +159,8 @@ class Tracker:
         log_odds = tuning.slope * self.localizer(features) + tuning.intercept
         if (acquitted := self.witness.acquits(evidence, look.offset)) is not None:
             log_odds = np.where(acquitted, np.maximum(log_odds, APPEAL_CAP), log_odds)
+        if some(self.witness.traceless):
+            log_odds = np.where(self._holds_jump(track, innovation, look), np.minimum(log_odds, CONVICTED), log_odds)
         if some(track.probation):
             agrees = (np.abs(traces.offset) < self.kalman.nominal.unit) & (
                 look.gain.unit < VERIFIABLE * self.kalman.nominal.unit
@@ -165,6 +169,12 @@ class Tracker:
             track.probation = np.where(evidence.present, np.maximum(served, 0), track.probation)
             log_odds = np.where(track.probation > 0, np.minimum(log_odds, CONVICTED), log_odds)
         return Review(features, log_odds, expit(log_odds), samples)
+
+    def _holds_jump(self, track: Track, innovation: Floats, look: Look) -> Mask:
+        """Nothing later can show such a lie, so it is remembered until it ends or the coasting sd covers it."""
+        size = np.abs(innovation) * look.gain.surprise
+        np.copyto(track.jump, innovation * (self.witness.traceless & (size > JUMP)), where=track.trusted)
+        return np.asarray((np.abs(innovation - track.jump) < np.abs(track.jump) / 2) & (size > FAR))
 
     def _prune(self, track: Track, review: Review, step: Step, look: Look) -> bool:
         """Choose whom to trust. Tells whether that changes the kept set or the past."""

@@ -7,16 +7,16 @@ from stillwell.core.kalman import Belief, Gain, Kalman, Step, Weights
 from stillwell.core.model import Floats, Mask, Model
 
 PLAIN = 6.0  # standard deviations
-STEADY = 64  # samples after which a bias counts as steady; also keeps an unmeasured integrator finite
+STEADY, OLD = 64, 1e5  # samples after which a bias counts as steady, and as old
 
 
-def _signatures(model: Model, gain: Gain) -> tuple[Floats, Floats]:
-    """Rows that turn S^-1 times the innovations into the test for a steady bias on each sensor, and its result
+def _signatures(model: Model, gain: Gain, age: float) -> tuple[Floats, Floats]:
+    """Rows that turn S^-1 times the innovations into the test for a bias of that age on each sensor, and its result
     for a bias of 1.
 
     A filter soon follows a biased level gauge. What lasts is a pattern in the other sensors' innovations.
     """
-    A, C, eye = model.A * (1 - 1 / STEADY), model.C, np.eye(len(model.A))
+    A, C, eye = model.A * (1 - 1 / age), model.C, np.eye(len(model.A))
     patterns = (np.eye(len(C)) - C @ np.linalg.solve(eye - A @ (eye - gain.K @ C), A @ gain.K)).T
     strength = np.sqrt(np.vecdot(patterns, gain.weigh(patterns)))
     return patterns / strength[:, None], strength
@@ -27,8 +27,13 @@ class Witness:
         self._kalman = Kalman(model)
         self._alone = np.flatnonzero(~nominal.weights.checked)
         self._signatures, self._strength = None, np.zeros(len(model.sensors))
+        self.traceless = np.zeros(len(model.sensors), bool)  # an old bias on an integrator's only gauge leaves no sign
         if len(self._alone):
-            self._signatures, self._strength[self._alone] = (x[self._alone] for x in _signatures(model, nominal))
+            self._signatures, self._strength[self._alone] = (
+                x[self._alone] for x in _signatures(model, nominal, STEADY)
+            )
+            self.traceless = _signatures(model, nominal, OLD)[1] < self._strength / 4
+            self._strength[self.traceless] = 0
 
     def acquits(self, evidence: Evidence, offset: Floats) -> Mask | None:
         """The sensors that cannot be off by so much, as this filter would show it and instead is content.

@@ -2,14 +2,19 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pytest
 
 from helpers import columns, judge, tanks_run
+from stillwell.core.detector import Detector
 from stillwell.core.values import AlarmKind, Quality
+from stillwell.formats.bundle import read_bundle
 from stillwell.localizer import load_detector
 from stillwell_sim.plant import Plant, Wander
+from stillwell_sim.plants import BUNDLES
+from stillwell_training.sources import Simulation
 
 
 def errors(verdicts, levels):
@@ -110,6 +115,36 @@ def test_a_model_a_few_percent_off_raises_no_attack_alarm(detector, rates, valve
     real = replace(model, A=np.eye(10) + (model.A - np.eye(10)) * rates, B=model.B * valves)
     _, values = Plant(real, rng, Wander.random(np.full(10, 0.15), rng)).run(2000)
     assert not kinds(judge(detector, values))
+
+
+def test_small_offsets_raise_an_alarm_though_the_localizer_only_wavers(bundle):
+    values, liars = tanks_run(600, 5)[1], columns(bundle.model, "L2 P5_7")
+    values[500:, liars] += 0.012
+    opinions = cycle([-1.0, -1.0, -1.0, 8.0])
+    detector = Detector(
+        bundle.model, bundle.tuning, lambda _: np.where(np.isin(np.arange(40), liars), next(opinions), 8.0)
+    )
+    verdicts = judge(detector, values)
+    assert not kinds(verdicts[:500])
+    assert kinds(verdicts) == {AlarmKind.PROCESS_MISMATCH}
+
+
+@pytest.mark.parametrize("size", [0.025, 0.05])
+def test_a_small_lie_that_is_named_is_no_mismatch_too(detector, size):
+    values = tanks_run(500, 6)[1]
+    values[300:, 4] += size
+    assert kinds(judge(detector, values)) == {AlarmKind.SENSOR_INCONSISTENT}
+
+
+def test_the_only_gauge_of_an_integrator_is_not_believed_just_because_its_lie_is_old():
+    bundle = read_bundle(BUNDLES / "platoon")
+    values = Simulation(bundle.model).run(2500, np.random.default_rng(0)).values
+    values[100:2200, columns(bundle.model, "radar_gap2")] += 5
+    verdicts = judge(load_detector(bundle), values)
+    last = verdicts[2199]
+    assert last.suspects == ("radar_gap2",)
+    assert last.estimate[1] == pytest.approx(last.unprotected[1] - 5, abs=1)
+    assert verdicts[-1].kept.all()
 
 
 def test_a_tank_without_sensors_coasts_and_says_so(detector):
