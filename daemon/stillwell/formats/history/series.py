@@ -71,7 +71,8 @@ def read_series(
 
 
 def _convert(columns: list[Column], clock: pl.DataFrame, options: Options) -> list[Series]:
-    marks = set().union(*(decimal_marks(column.rows["value"]) for column in columns))
+    commas = any(column.rows["value"].str.contains(",", literal=True).any() for column in columns)
+    marks = set().union(*(decimal_marks(column.rows["value"]) for column in columns if commas))
     graded = [column for column in columns if column.quality_header]
     good = set()
     if graded:
