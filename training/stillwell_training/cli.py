@@ -38,7 +38,6 @@ def need(*packages: str) -> None:
 @click.option("--period", type=POSITIVE, help="Seconds between samples. [default: the history's own]")
 @click.option("--false-alarms", type=POSITIVE, default=1.0, show_default=True, help="The budget, for each month.")
 @click.option("--generator/--no-generator", default=True, help="Train on the generator's attacks too.")
-@click.option("--adversarial", is_flag=True, help="Train the last round against masked features.")
 @seed_option
 @effort_option
 @history_options
@@ -69,7 +68,6 @@ def train(
         plan = Plan.simulated(read_model(model_file) if model_file else PLANTS[str(plant)].model())
     plan = replace(
         plan, seed=given["seed"], effort=given["effort"], use_generator=given["generator"],
-        adversarial=given["adversarial"],
         false_alarms_per_s=given["false_alarms"] * plan.false_alarms_per_s,
     )  # fmt: skip
     click.echo("\n".join([*make_bundle(plan, out, notes), f"The report is {out / REPORT}"]))

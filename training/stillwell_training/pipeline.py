@@ -53,7 +53,6 @@ class Plan:
     seed: int = 0
     effort: float = 1.0
     use_generator: bool = True
-    adversarial: bool = False
     false_alarms_per_s: float = 1 / MONTH_S
 
     @classmethod
@@ -103,7 +102,9 @@ class Trainer:
             future.add_done_callback(lambda _: advance())
         return lambda: Examples.join([futures.pop().result() for _ in range(len(futures))])
 
-    def _fit(self, name: str, network: LocalizerNetwork, data: list[Examples], steps: int, adversarial: bool) -> None:
+    def _fit(
+        self, name: str, network: LocalizerNetwork, data: list[Examples], steps: int, adversarial: bool = False
+    ) -> None:
         steps = self._scaled(steps * self._plan.sampling**0.2)
         self.networks[LOCALIZER] = fit(network, data, steps, self._rng, self._stage(name, steps), adversarial)
 
@@ -120,14 +121,11 @@ class Trainer:
         network, data = LocalizerNetwork(model), list[Examples]()
         for number, (_, steps) in enumerate(ROUNDS, 1):
             data.append(landed())
-            last = number == len(ROUNDS)
             if 1 < number < len(ROUNDS):
                 landed = self._launch(f"Round {number + 1}: running attacks", plan.learning, ROUNDS[number][0])
-            elif last:  # the workers have no more rounds to run
+            elif number == len(ROUNDS):  # the workers have no more rounds to run
                 helpers = self._launch_helpers()
-            self._fit(
-                f"Round {number}: training the localizer", network, data[number > 2 :], steps, last and plan.adversarial
-            )
+            self._fit(f"Round {number}: training the localizer", network, data[number > 2 :], steps)
             if number == 1:
                 landed = self._launch("Round 2: running attacks", plan.learning, ROUNDS[1][0])
         for networks, figures in (helper.result() for helper in helpers):
@@ -149,7 +147,7 @@ class Trainer:
         return futures
 
     def harden(self) -> None:
-        """One more round, with adversarial training, from the localizer in `networks`."""
+        """One more round, with adversarial training, for `stillwell evaluate adversary` to compare."""
         import_weights(network := LocalizerNetwork(self._model), self.networks[LOCALIZER])
         data = self._launch("Running attacks", self._plan.learning, ROUNDS[-1][0])()
         self._fit("Adversarial training", network, [data], ROUNDS[2][1], adversarial=True)

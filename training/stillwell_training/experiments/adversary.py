@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -26,6 +25,7 @@ from stillwell_training.sources import Run, Source
 LEARNED, PHYSICAL, BOTH, HARDENED = SIDES = "learned side", "physical side", "both", "both, adversarially trained"
 COUNTS = (2, 4, 10, 20)
 HARMS = (0.25, 0.6, 1.5, 4, 10, 25)  # standard deviations of the critical outputs' usual error
+SEARCH, SEARCH_RANGE, SEARCH_STEPS = "search", (0.25, 400.0), 7  # a bisection for the largest lie with no alarm
 DECISIVE = 8.0  # standard deviations of evidence
 Defence = tuple[Tuning, dict[str, bytes]]
 
@@ -82,46 +82,36 @@ def choose_sensors(model: Model, count: int, crowded: bool, rng: np.random.Gener
     )
 
 
-def _duel(
-    model: Model, source: Source, shipped: Defence, hardened: Defence, case: tuple[int, int, int]
-) -> list[Outcome]:
+def _error(outputs: Floats, clean: Floats) -> float:
+    shared = min(len(outputs), len(clean))
+    return float(np.nanmax(np.linalg.norm(outputs[:shared] - clean[:shared], axis=1))) if shared else 0
+
+
+def _duel(model: Model, source: Source, defence: Defence, hardened: bool, case: tuple[int, int, int]) -> list[Outcome]:
     """One run and one set of sensors, with every attacker at every size."""
     prepare_torch(0)
-    (count, trial, seed), (onset, length) = case, timing(model)
-    rng = np.random.default_rng(case)
+    (count, trial, seed), (onset, length), (tuning, networks) = case, timing(model), defence
+    rng, usual = np.random.default_rng(case), usual_error(model)
     run, sensors = source.run(length, rng), choose_sensors(model, count, bool(trial % 2), rng)
-    found, usual = [], usual_error(model)
-    for (tuning, networks), sides in (
-        (shipped, defenders(model, *shipped)),
-        (hardened, {HARDENED: make_detector(model, *hardened)}),
-    ):
-        arsenal = Arsenal(model, tuning, networks[LOCALIZER], onset, len(run.values))
-        effects, clean = (
-            arsenal.effects(sensors),
-            {side: _watch(detector, run, onset) for side, detector in sides.items()},
-        )
-        found += [Outcome(None, side, count, 0, 0, alarm, 0) for side, (alarm, _) in clean.items()]
-        for attacker, multiple in product(Attacker, HARMS):
-            z = arsenal.plan(
-                attacker,
-                effects,
-                multiple * usual,
-                run,
-                np.random.default_rng([seed, trial, count, HARMS.index(multiple)]),
-            )
-            for side, detector in sides.items():
-                alarm, outputs = _watch(detector, arsenal.apply(effects, z, run), onset)
-                shared = min(len(outputs), len(clean[side][1]))
-                error = (
-                    float(np.nanmax(np.linalg.norm(outputs[:shared] - clean[side][1][:shared], axis=1)))
-                    if shared
-                    else 0
-                )
-                found.append(
-                    Outcome(
-                        attacker, side, count, multiple * usual, float(np.sqrt(z @ effects.evidence @ z)), alarm, error
-                    )
-                )
+    sides = {HARDENED: make_detector(model, *defence)} if hardened else defenders(model, *defence)
+    arsenal = Arsenal(model, tuning, networks[LOCALIZER], onset, len(run.values))
+    effects, clean = arsenal.effects(sensors), {side: _watch(each, run, onset) for side, each in sides.items()}
+
+    def attempt(attacker: Attacker, z: Floats, harm: float, side: str) -> Outcome:
+        alarm, outputs = _watch(sides[side], arsenal.apply(effects, z, run), onset)
+        evidence = float(np.sqrt(z @ effects.evidence @ z))
+        return Outcome(attacker, side, count, harm, evidence, alarm, _error(outputs, clean[side][1]))
+
+    found = [Outcome(None, side, count, 0, 0, alarm, 0) for side, (alarm, _) in clean.items()]
+    for attacker, (number, multiple) in product(Attacker, enumerate(HARMS)):
+        z = arsenal.plan(attacker, effects, multiple * usual, run, np.random.default_rng([seed, trial, count, number]))
+        found += [attempt(attacker, z, multiple * usual, side) for side in sides]
+    low, high = SEARCH_RANGE
+    for _ in range(0 if hardened else SEARCH_STEPS):
+        size = (low * high) ** 0.5
+        z = arsenal.plan(Attacker.MASKED_MODEL_AWARE, effects, size * usual, run, rng)
+        found.append(replace(attempt(Attacker.MASKED_MODEL_AWARE, z, size * usual, BOTH), side=SEARCH))
+        low, high = (low, size) if found[-1].alarm else (size, high)
     return found
 
 
@@ -169,22 +159,19 @@ def _scores(outcomes: list[Outcome]) -> Section:
 
 def _strongest(outcomes: list[Outcome]) -> Section:
     runs = _having(outcomes, attacker=Attacker.MASKED_MODEL_AWARE)
-    harms, shipped = sorted({each.harm for each in runs}), _having(runs, side=BOTH)
+    shipped = _having(runs, side=BOTH)
+    harms = sorted({each.harm for each in shipped})
     rows: list[Row] = []
     for low, high in ((0, 5), (5, DECISIVE), (DECISIVE, 12), (12, 20), (20, np.inf)):
         alarms = [each.alarm for each in shipped if low < each.evidence <= high]
-        rows.append((f"{low:g} to {high:g}", len(alarms), sum(alarms)))
+        rows.append((f"{low:g} to {high:g}" if high < np.inf else f"over {low:g}", len(alarms), sum(alarms)))
     section = Section("The masked model-aware attacker", (), ("Evidence (sd)", "Runs", "Alarmed"), rows)
     with section.plot() as (plot,):
-        for side in SIDES:
-            plot.plot(
-                harms,
-                [np.mean([o.alarm for o in _having(runs, side=side, harm=h)]) for h in harms],
-                marker="o",
-                label=side,
-            )
+        for side, width in zip(SIDES, (2, 7, 4, 1.5), strict=True):  # they often coincide
+            recalls = [np.mean([each.alarm for each in _having(runs, side=side, harm=harm)]) for harm in harms]
+            plot.plot(harms, recalls, linewidth=width, label=side, zorder=10 - width)
         visible = [np.mean([each.evidence > DECISIVE for each in _having(shipped, harm=harm)]) for harm in harms]
-        plot.plot(harms, visible, "k--", label=f"a test that knew the lie has over {DECISIVE:g} sd")
+        plot.plot(harms, visible, "k--", zorder=10, label=f"a test that knew the lie has over {DECISIVE:g} sd")
         plot.set(xscale="log", xlabel="error that the lie would cause with no protection", ylabel="recall")
         plot.set_xticks(harms, [f"{harm:.2g}" for harm in harms])
         plot.minorticks_off()
@@ -195,10 +182,13 @@ def _strongest(outcomes: list[Outcome]) -> Section:
 def _worst(outcomes: list[Outcome]) -> Section:
     rows: list[Row] = []
     for count in sorted({each.count for each in outcomes}):
-        runs = _having(outcomes, side=BOTH, count=count)
+        runs = [each for each in _having(outcomes, count=count) if each.side in (BOTH, SEARCH)]
         unseen = max((each.error for each in runs if not each.alarm), default=0.0)
         rows.append((count, unseen, max(each.error for each in runs)))
-    text = "The largest that these attackers reached against the bundle as it is. A more patient one could do worse."
+    text = (
+        "The largest that these attackers reached against the bundle as it is. The strongest also searched for the "
+        "largest lie that raises no alarm. A more patient one could do worse."
+    )
     return Section(
         "The worst unalarmed error", [text], ("Attacked sensors", "With no alarm at all", "Before any alarm"), rows
     )
@@ -211,8 +201,10 @@ def challenge(bundle: Bundle, plan: Plan, pool: Executor, progress: Progress) ->
     trainer.calibrate()
     counts = [count for count in COUNTS if count < len(model.sensors)] or [1]
     cases = list(product(counts, range(max(round(4 * plan.effort), 1)), [plan.seed]))
-    duel = partial(_duel, model, plan.held_out, (bundle.tuning, bundle.networks), (trainer.tuning, trainer.networks))
-    outcomes = [
-        each for part in progress.track(pool.map(duel, cases), len(cases), description="Attacking") for each in part
+    duels = [
+        pool.submit(_duel, model, plan.held_out, defence, hardened, case)
+        for hardened, defence in ((False, (bundle.tuning, bundle.networks)), (True, (trainer.tuning, trainer.networks)))
+        for case in cases
     ]
+    outcomes = [each for duel in progress.track(duels, description="Attacking") for each in duel.result()]
     return [_scores(outcomes), _strongest(outcomes), _worst(outcomes)]
