@@ -12,6 +12,7 @@ from stillwell.core.model import Floats, Mask, Model, some
 from stillwell.core.tracker import Finding, Localizer, Review, Track, Tracker
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import Alarm, AlarmKind, Codes, Lie, Quality, Sample, Status, Verdict, suspects_in
+from stillwell.core.veto import overrule
 
 Predictor = Callable[[Floats], Floats]  # its state, then every tag, give its next state
 
@@ -52,6 +53,9 @@ class Detector:
     ) -> None:
         self.model, self.tuning = model, tuning
         self._tracker = Tracker(model, tuning, localizer)
+        if not model.C.any(axis=0).all():  # a state that no sensor measures
+            checked = self._tracker.kalman.nominal.weights.checked
+            self._tracker.localizer = lambda seen: overrule(localizer(seen), seen, checked)
         self._diagnoser, self._predictor = diagnoser, predictor
         self._checks = Checks(self._tracker.kalman, tuning)
         self._alarms = Alarms(model, tuning)

@@ -36,6 +36,12 @@ _MEAN_SCALE = _MEAN_VARIANCE[_MEANS] ** -0.5
 
 FEATURES = 52
 SIGNED = 27  # the first this many change sign with the readings
+PARITY_NOW, PARITIES, STRAYED, LIVELINESS = 3, slice(17, 19), slice(23, 27), 34  # rows that `veto` reads
+
+
+def unsquash(features: Features) -> Features:
+    """Signed features, back in standard deviations."""
+    return np.asarray(2 * np.sinh(features))
 
 
 @dataclass(slots=True)

@@ -147,6 +147,16 @@ def test_the_only_gauge_of_an_integrator_is_not_believed_just_because_its_lie_is
     assert verdicts[-1].kept.all()
 
 
+@pytest.mark.parametrize("lie", [0, 0.5])
+def test_a_suspected_group_is_named_only_on_physical_evidence_where_a_state_is_hidden(lie):
+    bundle = read_bundle(BUNDLES / "platoon")
+    group = columns(bundle.model, "speed0 heard_speed1_0 heard_speed2_0 heard_speed3_0")
+    values = Simulation(bundle.model).run(400, np.random.default_rng(0)).values
+    values[100:, group] += lie
+    suspicious = Detector(bundle.model, bundle.tuning, lambda _: np.where(np.isin(np.arange(20), group), -4.0, 8.0))
+    assert len(judge(suspicious, values)[-1].suspects) == (4 if lie else 0)
+
+
 def test_a_tank_without_sensors_coasts_and_says_so(detector):
     _, values = tanks_run(800, 6)
     one_tank_dark(values, None, detector.model)
