@@ -117,13 +117,13 @@ class Alarms:
         hold = self._hold * (LINGER if all_uneasy and worst > 0 else 1)
         evidence, quiet = (add_evidence(named.evidence, log_odds, samples, toll), samples * (log_odds > max(-toll, 0)))
         explained = some(named.active)
+        if over[OFFSETS] and worst < 0 and not explained:  # both sides object, and naming a sensor says more
+            evidence[log_odds == worst] = tuning.naming_evidence
         named.update(time, evidence, tuning.naming_evidence, quiet, (status == 0) & seen, hold)
 
         # Setting a sensor aside must not silence the physical side. Only naming one explains the disagreement.
-        over[OFFSETS] &= worst > -2 * EVIDENCE_TOLL  # a clear suspect will soon be named, which says more
         if some(named.active):
-            over[-1] = uneasy[-1] = False
-            mismatch.active[OFFSETS] = False
+            over[-1] = uneasy[-1] = over[OFFSETS] = mismatch.active[OFFSETS] = False
         elif explained and all_uneasy:  # the incident goes on, though its sensors are no longer the suspects
             over[-1], mismatch.evidence[-1], mismatch.onset[-1] = True, self._mismatch_delays[-1], time
         if some(over) or not mismatch.idle:

@@ -126,13 +126,13 @@ def test_small_offsets_raise_an_alarm_though_the_localizer_only_wavers(bundle):
     )
     verdicts = judge(detector, values)
     assert not kinds(verdicts[:500])
-    assert kinds(verdicts) == {AlarmKind.PROCESS_MISMATCH}
+    assert verdicts[-1].attack_alarm
 
 
-@pytest.mark.parametrize("size", [0.025, 0.05])
-def test_a_small_lie_that_is_named_is_no_mismatch_too(detector, size):
-    values = tanks_run(500, 6)[1]
-    values[300:, 4] += size
+@pytest.mark.parametrize(("size", "ramp"), [(0.025, 1), (0.05, 1), (0.03, 200), (0.05, 200)])
+def test_a_small_lie_that_is_named_is_no_mismatch_too(detector, size, ramp):
+    values = tanks_run(550, 6)[1]
+    values[300:, [4, 22]] += size * np.minimum(np.arange(1, 251) / ramp, 1)[:, None]
     assert kinds(judge(detector, values)) == {AlarmKind.SENSOR_INCONSISTENT}
 
 
