@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from multiprocessing import get_context
+from multiprocessing import get_context, parent_process
+from threading import Thread
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,15 +29,23 @@ EASY_SHARE, HARD_SHARE = 0.15, 0.45  # of the samples that the localizer gets ri
 @contextmanager
 def workers() -> Iterator[Executor]:
     count = min(len(os.sched_getaffinity(0)), MOST_WORKERS)
-    with ProcessPoolExecutor(count, get_context("spawn"), initializer=_one_thread) as pool:
+    with ProcessPoolExecutor(count, get_context("spawn"), initializer=_start_worker) as pool:
         try:
             yield pool
         finally:
             pool.shutdown(cancel_futures=True)
 
 
-def _one_thread() -> None:
+def _start_worker() -> None:
+    """It uses one thread, and does not outlive a parent that is killed."""
+
+    def follow_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
     threadpool_limits(1)
+    Thread(target=follow_parent, daemon=True).start()
 
 
 def verdicts(detector: Detector, run: Run) -> Iterator[Verdict]:
