@@ -52,6 +52,8 @@ def train(
         raise click.UsageError("--tags, --exclude, --period and the options for exports need --history")
     need("torch", "onnxscript")
     from stillwell.formats.model_file import read_model
+
+    model = read_model(model_file) if model_file else None  # so that a refusal does not wait for torch
     from stillwell_sim.plants import PLANTS
     from stillwell_training.bundling import check_target, learn_from_files, make_bundle
     from stillwell_training.pipeline import Plan
@@ -65,7 +67,7 @@ def train(
         for note in notes:
             click.echo(note)
     else:
-        plan = Plan.simulated(read_model(model_file) if model_file else PLANTS[str(plant)].model())
+        plan = Plan.simulated(model or PLANTS[str(plant)].model())
     plan = replace(
         plan, seed=given["seed"], effort=given["effort"], use_generator=given["generator"],
         false_alarms_per_s=given["false_alarms"] * plan.false_alarms_per_s,
