@@ -86,7 +86,7 @@ def set_thresholds(
     on[DEPARTURE] = max(on[DEPARTURE], np.sqrt(2 * np.log(max(pulls, 1))))
     # The same goes for the long means of the offsets. In a simulation with independent noise their squares are
     # exactly chi-squared, and an exponential tail would overstate them.
-    exact = tuning.model_error > 0 and np.count_nonzero(model.R) == len(model.R)
+    exact = tuning.model_error > 0 and not model.correlated_noise
     freedom = max(len(model.sensors) - np.linalg.matrix_rank(model.C), 1)
     chance = min(allowed * delays[OFFSETS] / len(OFFSET_SPANS) / len(levels), 0.01)
     on[OFFSETS] = max(0 if exact else on[OFFSETS], chi2.isf(chance, freedom) / freedom)

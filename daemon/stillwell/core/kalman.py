@@ -42,11 +42,11 @@ def fuse(P: Floats, J: Floats) -> Floats:
 class Weights:
     """What one set of sensors tells about the state: W is their inverse noise, and J = C' W C."""
 
-    def __init__(self, model: Model, used: Mask, added: Floats, correlated: bool, prior: Floats) -> None:
+    def __init__(self, model: Model, used: Mask, added: Floats, prior: Floats) -> None:
         self.used = used
         self.noise = model.R.diagonal() + added
         self.own, self.W = used / self.noise, None  # W is only its diagonal, unless the noise is correlated
-        if correlated:
+        if model.correlated_noise:
             block = np.ix_(used, used)
             self.W = np.zeros_like(model.R)
             self.W[block] = np.linalg.inv((model.R + np.diag(added))[block])
@@ -156,12 +156,11 @@ class Kalman:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.prior = Belief(model.setpoint, _prior_covariance(model))
-        self._correlated = bool(np.count_nonzero(model.R) > len(model.R))
         self._weights = lru_cache(max(4, CACHED_NUMBERS // model.C.size))(self._weigh)
         self._last: tuple[Floats, Gain] | None = None
 
     def _weigh(self, used: bytes, added: bytes) -> Weights:
-        return Weights(self.model, np.frombuffer(used, bool), np.frombuffer(added), self._correlated, self.prior.P)
+        return Weights(self.model, np.frombuffer(used, bool), np.frombuffer(added), self.prior.P)
 
     def weights(self, used: Mask, added: Floats) -> Weights:
         return self._weights(used.tobytes(), added.tobytes())

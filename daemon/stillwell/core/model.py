@@ -70,6 +70,10 @@ class Model:
         return np.asarray((self.critical != 0).any(axis=0))
 
     @cached_property
+    def correlated_noise(self) -> bool:
+        return bool(np.count_nonzero(self.R) > len(self.R))
+
+    @cached_property
     def sparse_C(self) -> Any:
         """C for products with whole matrices, of which a large plant's are mostly zeros."""
         if self.C.size < SPARSE_FROM or np.count_nonzero(self.C) > self.C.size / 20:

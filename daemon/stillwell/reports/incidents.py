@@ -37,18 +37,22 @@ class Incident:
 class Incidents:
     def __init__(self, model: Model, traced: bool) -> None:
         """Unless they are `traced`, incidents have only their times."""
-        self.model, self._drawn, self._traced = model, MOST_DRAWN * traced, traced
+        self.model, self._traced = model, traced
         self.found: list[Incident] = []
         self.qualities: Counter[str] = Counter()
         self._recent: deque[Verdict] = deque(maxlen=MARGIN)
         self._quiet = MARGIN
+
+    @property
+    def _drawing(self) -> bool:
+        return self._traced and len(self.found) <= MOST_DRAWN
 
     def watch(self, verdict: Verdict) -> Verdict:
         self.qualities[verdict.quality.word] += 1
         if verdict.alarms:
             if self._quiet:
                 self.found.append(Incident(verdict.sample.time, min(alarm.onset for alarm in verdict.alarms)))
-                for earlier in self._recent if len(self.found) <= self._drawn else ():
+                for earlier in self._recent if self._drawing else ():
                     self.found[-1].record(earlier)
             for alarm in verdict.alarms if self._traced else ():
                 self.found[-1].kinds[alarm.kind] = None
@@ -57,7 +61,7 @@ class Incidents:
         elif not self._quiet:
             self.found[-1].end = verdict.sample.time
         self._quiet = 0 if verdict.alarms else self._quiet + 1
-        if self._quiet < MARGIN and len(self.found) <= self._drawn:
+        if self._quiet < MARGIN and self._drawing:
             self.found[-1].record(verdict)
         self._recent.append(verdict)
         return verdict
