@@ -4,7 +4,7 @@ BIN := .venv/bin
 BUNDLES := plant_sim/stillwell_sim/bundles
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint benchmark bundles
+.PHONY: demo test lint benchmark networks bundles
 
 demo: .venv/has-demo
 	$(BIN)/stillwell demo $(ARGS)
@@ -20,6 +20,9 @@ lint: .venv/has-dev
 
 benchmark: .venv/has-dev
 	$(BIN)/python tests/benchmarks/speed.py $(ARGS)
+
+networks: .venv/has-dev
+	$(BIN)/stillwell networks --out daemon/stillwell/networks
 
 bundles: .venv/has-dev
 	$(BIN)/stillwell train --plant tanks --out $(BUNDLES)/tanks

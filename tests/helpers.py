@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from stillwell.cli import main
-from stillwell.core.model import Model
+from stillwell.core.linear import LinearModel
 from stillwell.core.values import Sample
 from stillwell_sim.plants import BUNDLES
 from stillwell_sim.tanks import tanks_plant
@@ -63,7 +63,7 @@ def columns(model, names):
 def random_model(rng, n=3, p=2, m=7, **changes):
     A = rng.standard_normal((n, n))
     names = (tuple(f"{letter}{i}" for i in range(count)) for letter, count in (("x", n), ("u", p), ("y", m)))
-    model = Model(
+    model = LinearModel(
         1.0, *names, A=0.95 * A / np.abs(np.linalg.eigvals(A)).max(), B=rng.standard_normal((n, p)),
         B_next=np.zeros((n, p)), C=rng.standard_normal((m, n)), offset=np.zeros(n), Q=np.eye(n) * 1e-3,
         R=np.eye(m) * 1e-2, critical=np.eye(n), setpoint=np.zeros(n),

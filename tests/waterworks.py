@@ -24,6 +24,35 @@ def history(length, seed=0, weak_from=None):
     return values.round(2)
 
 
-def export(path, values, tags=TAGS):
-    write_readings(path, tags, ((START + 3600 * hour, row) for hour, row in enumerate(values)))
+def export(path, values, tags=TAGS, period=3600):
+    write_readings(path, tags, ((START + period * t, row) for t, row in enumerate(values)))
     return path
+
+
+TOWN = ("upper", "lower", "duty", "booster", "outlet", "suction", "street", "hill", "ph", "duty_on", "booster_on")
+
+
+def town(length, seed=0, demand=1.0, speed=1.0, leak_from=None, stuck=None):
+    """Every 15 minutes. A pump on a quadratic curve fills one tank, and a booster lifts from that to another.
+
+    Nothing checks the pH. `leak_from` opens a burst at the lower tank, and `stuck` holds the booster off for some rows.
+    """
+    rng, level, on, slow, ph, rows = np.random.default_rng(seed), np.array([3.0, 3.0]), np.zeros(2), np.zeros(2), 0, []
+    for t in range(length):
+        slow, ph = 0.97 * slow + rng.normal(0, 0.015, 2), 0.995 * ph + rng.normal(0, 0.01)
+        drawn = demand * np.array([9, 14]) * (1 + 0.35 * np.sin(2 * np.pi * t / 96 + np.array([0, 1])) + slow)
+        on = np.where(level < 2, 1, np.where(level > 4, 0, on)) * [t not in (stuck or ()), 1]
+        duty = on[1] * np.sqrt((48 * speed**2 - 30 - level[1]) / 0.005)
+        booster = on[0] * np.sqrt((34 - 25 - level[0] + level[1]) / 0.015)
+        net = np.array([booster, duty - booster - 25 * (t >= (leak_from or length))]) - drawn
+        heads = [
+            30 + level[1] + 0.001 * duty**2,
+            level[1] - 0.0015 * booster**2,
+            *(20 + level - 0.001 * drawn**2)[::-1],
+        ]
+        rows.append([*level, duty, booster, *heads, 7.2 + ph, *on[::-1]])
+        level = np.clip(level + net / [150, 300], 0, 6)
+    values = np.array(rows)
+    noise = rng.normal(0, [0.01, 0.01, 0.3, 0.15, 0.04, 0.04, 0.04, 0.04, 0.01], (length, 9))
+    values[:, :9] += noise * (values[:, :9] != 0)
+    return values.round(2)

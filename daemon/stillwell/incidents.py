@@ -38,8 +38,18 @@ def list_incidents(state_dir: Path, as_json: bool) -> str:
     for number, its in incidents.items():
         first, last = its[0], its[-1]
         tags = list(dict.fromkeys(tag["name"] for event in its for tag in event["tags"]))
+        near = list(dict.fromkeys(tag for event in its for tag in event.get("near", ())))
         cleared = last["time"] if last["event"] == "cleared" else "ACTIVE"
-        rows.append((str(number), first["alarm"], first["onset"], first["time"], cleared, listing(tags)))
+        rows.append(
+            (
+                str(number),
+                first["alarm"],
+                first["onset"],
+                first["time"],
+                cleared,
+                "near " * bool(near) + listing(tags + near),
+            )
+        )
     return aligned(rows) if incidents else "No alarms."
 
 

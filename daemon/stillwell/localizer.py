@@ -1,7 +1,8 @@
-"""Runs a bundle's networks with onnxruntime."""
+"""Runs a bundle's networks with onnxruntime, or the package's own where it has none."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from importlib.resources import files
 
 import numpy as np
 import onnxruntime
@@ -13,7 +14,12 @@ from stillwell.core.model import Floats, Model
 from stillwell.core.pruning import Rule
 from stillwell.core.tuning import Tuning
 from stillwell.errors import BadInput
-from stillwell.formats.bundle import DIAGNOSER, LOCALIZER, PREDICTOR, Bundle
+from stillwell.formats.bundle import DIAGNOSER, LOCALIZER, Bundle
+
+
+def shipped_networks() -> dict[str, bytes]:
+    """They serve any plant. `make networks` makes them."""
+    return {name: (files("stillwell") / "networks" / name).read_bytes() for name in (LOCALIZER, DIAGNOSER)}
 
 
 def open_session(network: bytes) -> onnxruntime.InferenceSession:
@@ -24,23 +30,27 @@ def open_session(network: bytes) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(network, options, providers=["CPUExecutionProvider"])
 
 
-def as_function(network: bytes) -> Callable[[NDArray[np.floating]], Floats]:
-    """For a network with one input and one output."""
+def as_function(network: bytes) -> Callable[..., Floats]:
+    """For a network with one output."""
     session = open_session(network)
-    name = session.get_inputs()[0].name
-    return lambda given: np.asarray(session.run(None, {name: np.asarray(given, np.float32)})[0], np.float64)
+    names = [each.name for each in session.get_inputs()]
+
+    def run(*given: NDArray[np.floating]) -> Floats:
+        feed = {name: np.asarray(each, np.float32) for name, each in zip(names, given, strict=True)}
+        return np.asarray(session.run(None, feed)[0], np.float64)
+
+    return run
 
 
 def make_detector(model: Model, tuning: Tuning, networks: Mapping[str, bytes]) -> Detector:
-    diagnoser, predictor = (
-        as_function(networks[name]) if name in networks else None for name in (DIAGNOSER, PREDICTOR)
-    )
-    return Detector(model, tuning, as_function(networks[LOCALIZER]), diagnoser, predictor)
+    networks = shipped_networks() | dict(networks)
+    return Detector(model, tuning, as_function(networks[LOCALIZER]), as_function(networks[DIAGNOSER]))
 
 
 def load_detector(bundle: Bundle, rule: Rule | None = None) -> Detector:
     try:
-        as_function(bundle.networks[LOCALIZER])(np.zeros((FEATURES, len(bundle.model.sensors))))
+        if LOCALIZER in bundle.networks:
+            as_function(bundle.networks[LOCALIZER])(np.zeros((2, FEATURES)), np.eye(2))
         return make_detector(bundle.model, replace(bundle.tuning, rule=rule or bundle.tuning.rule), bundle.networks)
     except Exception as error:  # onnxruntime's errors share no narrower base
-        raise BadInput(f"{bundle.folder}: its networks cannot be run; train the bundle again") from error
+        raise BadInput(f"{bundle.folder}: its networks cannot be run; make the bundle again") from error

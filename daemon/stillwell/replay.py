@@ -46,7 +46,10 @@ def _resume(bundle: Bundle, rule: Rule | None, path: Path) -> Iterator[Verdict]:
     if recording.bundle_sha256 != bundle.sha256:
         raise BadInput(f"{path}: was recorded with another bundle; replay that one, or the incident's readings.csv")
     detector = load_detector(bundle, rule or recording.rule)
-    detector.memory = recording.memory
+    if isinstance(recording.memory, tuple):
+        detector.restart(recording.memory)
+    else:
+        detector.memory = recording.memory
     return map(detector.step, recording.samples)
 
 

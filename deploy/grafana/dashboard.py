@@ -74,6 +74,8 @@ def build() -> dashboard.Dashboard:
             "Sensor $sensor",
             query(f"stillwell_sensor_reading{sensor}", "measured"),
             query(f"stillwell_sensor_expected{sensor}", "expected"),
+            query(f"stillwell_sensor_reading{sensor} + stillwell_sensor_bound{sensor}", "measured + bound"),
+            query(f"stillwell_sensor_reading{sensor} - stillwell_sensor_bound{sensor}", "measured - bound"),
         ),
         trend("All estimates", query(f"stillwell_estimate{{{SITE}}}", "{{state}}")),
         trend(

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stillwell.core.kalman import Kalman
 from stillwell.core.model import Floats, Mask
 from stillwell.errors import listing
 from stillwell.formats.bundle import Bundle
@@ -29,7 +28,7 @@ class Planned:
 class Falsifier:
     def __init__(self, bundle: Bundle, rng: Random) -> None:
         self._bundle, self._model, self._rng = bundle, bundle.model, rng
-        self._unit = np.append(Kalman(bundle.model).nominal.unit, np.ones(len(bundle.model.inputs)) / USUAL_SIZE)
+        self._unit = np.append(bundle.model.unit, np.ones(len(bundle.model.inputs)) / USUAL_SIZE)
         self._past: deque[Floats] = deque(maxlen=TAPE_SCANS)
         self._waiting: list[Planned] = []
         self.planned: list[Planned] = []
@@ -63,7 +62,7 @@ class Falsifier:
             generator = Generator(self._bundle.generator())
             return generator.attack(sensors, len(model.sensors), self._rng, 1 if spec.size is None else spec.size)
         if kind is Kind.COORDINATED:
-            effect = model.C[:, _find(spec.states, model.states, "state")].sum(axis=1)
+            effect = model.sight[:, _find(spec.states, model.states, "state")].sum(axis=1)
             sensors = _find(spec.sensors, model.sensors, "sensor") if spec.sensors else np.flatnonzero(effect)
             if blind := [model.sensors[i] for i in sensors if not effect[i]] or list(spec.states) * (not len(sensors)):
                 raise ValueError(f"a lie about {listing(spec.states)} changes no reading of {listing(blind)}")

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_discrete_are
 
-from stillwell.core.model import Floats, Model
+from stillwell.core.linear import LinearModel
+from stillwell.core.model import Floats
 
 Random = np.random.Generator
 Disturbance = Callable[[Random], Floats]  # one step's process noise, with zero mean
@@ -47,7 +48,7 @@ def gentle_gain(A: Floats, B: Floats) -> Floats:
 class Plant:
     """Each scan: `control` or an outside controller gives the inputs, `read` the sensors, then `advance`."""
 
-    def __init__(self, model: Model, rng: Random, wander: Wander, disturbance: Disturbance | None = None):
+    def __init__(self, model: LinearModel, rng: Random, wander: Wander, disturbance: Disturbance | None = None):
         self.model, self.wander, self.scan = model, wander, 0
         self.fallback = False  # for a plant that has a second controller
         self._rng = rng

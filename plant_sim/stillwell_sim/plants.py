@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from stillwell.core.model import Model
+from stillwell.core.linear import LinearModel
 from stillwell_sim.plant import Plant, Random
 from stillwell_sim.platoon import Platoon, platoon_model
 from stillwell_sim.tanks import tanks_model, tanks_plant
@@ -24,7 +24,7 @@ class Demo:
 @dataclass(frozen=True)
 class BuiltIn:
     site: str
-    model: Callable[[], Model]
+    model: Callable[[], LinearModel]
     start: Callable[[Random], Plant]
     demo: Demo
     has_fallback: bool = False

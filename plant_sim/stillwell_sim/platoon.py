@@ -6,7 +6,8 @@ The talk gives no numbers. CACC has the form and gains that Rajamani's textbook 
 import numpy as np
 from scipy.linalg import expm
 
-from stillwell.core.model import Floats, Model
+from stillwell.core.linear import LinearModel
+from stillwell.core.model import Floats
 from stillwell_sim.plant import Plant, Random, Wander
 
 FOLLOWERS = (1, 2, 3)
@@ -20,7 +21,7 @@ NOISE = {"radar_gap": 0.1, "radar_closing": 0.1, "speed": 0.05, "heard_speed": 0
 STATES = (*(f"gap{i}" for i in FOLLOWERS), *(f"{kind}{i}" for kind in ("v", "a") for i in range(4)))
 
 
-def platoon_model() -> Model:
+def platoon_model() -> LinearModel:
     """`heard_speed3_2` is vehicle 2's speed as vehicle 3 hears it over V2V. The inputs are accelerations."""
     n = len(STATES)
     row = dict(zip(STATES, np.eye(n), strict=True))
@@ -37,7 +38,7 @@ def platoon_model() -> Model:
     A, B = np.split(expm(rates * PERIOD_S)[:n], [n], axis=1)
     units = {"gap": "m", "accel": "m/s²", "a": "m/s²", "command": "m/s²"}
     inputs = tuple(f"command{i}" for i in range(4))
-    return Model(
+    return LinearModel(
         PERIOD_S, STATES, inputs, tuple(sensors), A=A, B=B, B_next=np.zeros_like(B),
         C=np.array(list(sensors.values())),
         offset=np.zeros(n),

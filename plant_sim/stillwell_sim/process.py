@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from stillwell.core.advice import Advice
+from stillwell.core.linear import LinearModel
 from stillwell.core.model import Floats, Mask
 from stillwell.formats.bundle import read_bundle
 from stillwell.formats.files import staging
@@ -49,7 +50,8 @@ class Process:
         plant_rng, attack_rng = np.random.default_rng(scenario.seed).spawn(2)
         self.length = round(scenario.seconds / model.period_s) if scenario.seconds else math.inf
 
-        self._history: Floats | None = None
+        self._history = np.empty((0, len(model.tags)))
+        self._plant: Plant | None = None  # unless a history is played
         if scenario.history:
             from stillwell.formats.history.grid import read_history
 
@@ -58,12 +60,13 @@ class Process:
             if scenario.seconds and self.length > len(self._history):
                 raise ValueError(f"seconds: the history lasts only {len(self._history) * model.period_s:g} s")
             self.length = min(self.length, len(self._history))
-        elif not self.bundle.tuning.model_error:
+        elif isinstance(model, LinearModel) and not model.fitted:
+            still = Wander.random(np.zeros(len(model.states)), plant_rng)
+            self._plant = Plant(model, plant_rng, still) if self.site else PLANTS[scenario.plant].start(plant_rng)
+            if scenario.controller in ("daemon", "unprotected"):
+                self._plant.gain = gentle_gain(model.A, model.B)  # a fast loop is unstable with the network's delay
+        else:
             raise ValueError("history: a model learned from history cannot be simulated; give a history to play")
-        still = Wander.random(np.zeros(len(model.states)), plant_rng)
-        self._plant = Plant(model, plant_rng, still) if self.site else PLANTS[scenario.plant].start(plant_rng)
-        if scenario.controller in ("daemon", "unprotected"):
-            self._plant.gain = gentle_gain(model.A, model.B)  # a fast loop is unstable with the network's delay
         self._error: tuple[int, Floats] | None = None
         self.commands = np.full(len(model.inputs), np.nan)  # from an outside controller
 
@@ -76,13 +79,15 @@ class Process:
 
     def believe(self, scan: int, estimate: Floats) -> None:
         """Tell the controller what the daemon made of an earlier scan."""
-        self._error = scan, np.nan_to_num(estimate - self._plant.target(scan))
+        if self._plant:
+            self._error = scan, np.nan_to_num(estimate - self._plant.target(scan))
 
     def advise(self, advice: str | None) -> None:
-        self._plant.fallback = advice == Advice.FALLBACK
+        if self._plant:
+            self._plant.fallback = advice == Advice.FALLBACK
 
-    def _inputs(self) -> Floats:
-        plant, controller = self._plant, self.scenario.controller
+    def _inputs(self, plant: Plant) -> Floats:
+        controller = self.scenario.controller
         if controller in ("plc", "external", "advice"):
             return np.where(np.isnan(self.commands), plant.control(), self.commands)
         fresh = self._error and plant.scan - self._error[0] < STALE_SCANS
@@ -91,14 +96,15 @@ class Process:
     def scans(self) -> Iterator[Scan]:
         plant, unknown = self._plant, np.full(len(self.model.states), np.nan)
         while (number := self.falsifier.scan) < self.length:
-            if self._history is None:
-                u = self._inputs()
+            if plant:
+                u = self._inputs(plant)
                 state, target, honest = plant.state(u), plant.target(number), np.append(plant.read(u), u)
                 plant.advance(u)
             else:
                 state, target, honest = unknown, unknown, self._history[number]
             values, attacked = self.falsifier.forge(honest)
-            plant.hear(values)
+            if plant:
+                plant.hear(values)
             yield Scan(number, state, target, values, attacked)
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stillwell.core.alarms import LINGER
-from stillwell.core.delays import clear_delay
+from stillwell.core.alarms import clear_delay
+from stillwell.core.linear import LinearModel
 from stillwell.core.model import Floats
 from stillwell.core.values import ATTACK_ALARMS
 from stillwell.errors import listing
@@ -50,6 +50,8 @@ class _Sums:
 class Referee:
     def __init__(self, emulator: Emulator) -> None:
         self._emulator, self._model = emulator, emulator.model
+        model = emulator.model  # a learned one plays a history, whose truth is unknown
+        self._critical = model.critical if isinstance(model, LinearModel) else np.ones((1, len(model.states)))
         process, period = emulator.process, emulator.model.period_s
         self._patience = max(RECOVERY_S / emulator.timeline.period_s, 3)
         self._recoveries = [
@@ -67,7 +69,7 @@ class Referee:
         self._recent.pop(scan.number - RECENT_SCANS, None)
         if scan.attacked.any():
             self._sums.scans += 1
-            self._sums.shift += self._model.critical @ (scan.state - scan.target)
+            self._sums.shift += self._critical @ (scan.state - scan.target)
 
     def heard(self, kind: str, message: Message) -> None:
         if kind == "status" or not self._recent:
@@ -89,7 +91,7 @@ class Referee:
             self._sums.count += 1
             for key in self._sums.squares:
                 estimate = np.array([message["states"][state][key] for state in self._model.states], float)
-                self._sums.squares[key] += float(np.sum((self._model.critical @ (estimate - scan.state)) ** 2))
+                self._sums.squares[key] += float(np.sum((self._critical @ (estimate - scan.state)) ** 2))
 
     def _alarms(self) -> list[tuple[int, float, Message]]:
         """Each state of an attack alarm, from its scan until the next event of its kind."""
@@ -128,7 +130,7 @@ class Referee:
 
     def checks(self) -> list[Check]:
         falsifier, alarms, period = self._emulator.process.falsifier, self._alarms(), self._model.period_s
-        grace = (LINGER + 2) * clear_delay(self._model)
+        grace = 3 * clear_delay(self._model)
         false, blamed = [], set[str]()
         for number, _, event in alarms:
             causes = [planned for planned in falsifier.planned if planned.start <= number <= planned.end + grace]

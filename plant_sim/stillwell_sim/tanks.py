@@ -8,7 +8,7 @@ the demand are our choices.
 import numpy as np
 from scipy.linalg import expm
 
-from stillwell.core.model import Model
+from stillwell.core.linear import LinearModel
 from stillwell_sim.plant import Plant, Random, Wander
 
 COUNT = 10
@@ -24,7 +24,7 @@ INFLOW = (0.5493, 0.5710, 0.5841, 0.5981, 0.6587, 0.6582, 0.6088, 0.6255, 0.9465
 TAKEN_UPSTREAM = 0.845
 
 
-def tanks_model(noise: float = SENSOR_NOISE_M) -> Model:
+def tanks_model(noise: float = SENSOR_NOISE_M) -> LinearModel:
     """Ten level gauges, and the pressure difference between tanks one to four apart."""
     eye = np.eye(COUNT)
     rates = np.diag(np.full(COUNT - 1, CASCADE), -1) - np.diag(OUTFLOW)
@@ -34,7 +34,7 @@ def tanks_model(noise: float = SENSOR_NOISE_M) -> Model:
     sensors = {f"L{i + 1}": eye[i] for i in range(COUNT)}
     for apart in range(1, 5):
         sensors |= {f"P{i + 1}_{i + apart + 1}": eye[i] - eye[i + apart] for i in range(COUNT - apart)}
-    return Model(
+    return LinearModel(
         period_s=PERIOD_S,
         states=tuple(f"h{i + 1}" for i in range(COUNT)),
         inputs=tuple(f"V{i + 1}" for i in range(COUNT)),

@@ -12,12 +12,12 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_limits
 
-from stillwell.core.model import Model
+from stillwell.core.linear import LinearModel
 from stillwell.core.values import Sample
 from stillwell.formats.bundle import read_bundle
 from stillwell.formats.model_file import model_json
 from stillwell.localizer import load_detector
-from stillwell_training.sources import Simulation
+from stillwell_training.learning.sources import Simulation
 
 
 def cascade(m, rng):
@@ -28,7 +28,7 @@ def cascade(m, rng):
     C = np.vstack([eye, *(eye - np.roll(eye, apart, axis=1) for apart in (1, 2, 3))])
     names = (tuple(f"{letter}{i}" for i in range(count)) for letter, count in (("h", n), ("V", n), ("S", m)))
     B, fixed = 0.006 * eye, {"offset": np.full(n, -0.0015), "critical": eye, "setpoint": np.full(n, 0.5)}
-    return Model(0.01, *names, A=A, B=B, B_next=0 * B, C=C, Q=7.5e-7 * eye, R=1e-4 * np.eye(m), **fixed)
+    return LinearModel(0.01, *names, A=A, B=B, B_next=0 * B, C=C, Q=7.5e-7 * eye, R=1e-4 * np.eye(m), **fixed)
 
 
 def train(model, folder):

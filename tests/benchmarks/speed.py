@@ -18,7 +18,7 @@ from stillwell.replay import replay
 from stillwell_sim.plants import BUNDLES
 from stillwell_sim.tanks import tanks_plant
 from stillwell_training.experiments.baselines import l1_observer, pruned, raw, train_paper_mlp
-from stillwell_training.physics import WindowObserver
+from stillwell_training.learning.physics import WindowObserver
 
 # A shared machine's speed wanders, so the contestants take turns, and each is compared with filterpy's nearest turn.
 BLOCK, BLOCKS, REPLAYS = 250, 40, 7

@@ -44,7 +44,7 @@ def test_a_learned_bundle_names_and_corrects_a_lie():
     values[200:, 2] += 3
     verdicts = judge(load_detector(read_bundle(RELEASED / "waterworks")), values)
     assert not any(verdict.attack_alarm for verdict in verdicts[:200])
-    assert "pressure" in verdicts[-1].suspects
+    assert verdicts[-1].suspects == ("pressure",)
     assert verdicts[-1].corrected[2] == pytest.approx(truth, abs=0.3)
 
 

@@ -3,20 +3,23 @@ import sys
 import zipfile
 from pathlib import Path
 
+import waterworks
 from helpers import stillwell
 
 ROOT = Path(__file__).parents[2]
 WITHOUT_TORCH = """
 import sys
 sys.path.insert(0, sys.argv.pop(1))
-sys.modules.update(torch=None, onnxscript=None)
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name in ("torch", "onnxscript") else find(name, *rest)
 import stillwell.cli
 assert stillwell.cli.__file__.startswith(sys.path[0])
 stillwell.cli.main()
 """
 
 
-def test_the_wheel_holds_all_that_replay_and_the_page_need_and_works_without_torch(tmp_path):
+def test_the_wheel_holds_all_that_learn_replay_and_the_page_need_and_works_without_torch(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site := tmp_path / "site")
@@ -37,4 +40,6 @@ def test_the_wheel_holds_all_that_replay_and_the_page_need_and_works_without_tor
         "100 samples"
         in run("replay", site / "stillwell_sim/bundles/tanks", "run.csv", "--out", "out", "--report").stderr
     )
+    waterworks.export(tmp_path / "history.csv", waterworks.history(500))
+    assert "sensors are checked" in run("learn", "history.csv", "--out", "learned").stdout
     assert "its `train` extra" in run("train", "--plant", "tanks", "--out", "bundle").stderr

@@ -3,11 +3,14 @@ import pytest
 import torch
 
 from helpers import columns, judge, tanks_run
+from stillwell.core.features import SIGNED
 from stillwell.core.model import HORIZON
 from stillwell.core.values import AlarmKind, Lie
-from stillwell.formats.bundle import LOCALIZER
 from stillwell_sim.attacks import Generator
-from stillwell_training.codings import (
+from stillwell_training.experiments.attackers import Arsenal, Attacker
+from stillwell_training.learning.physics import Discriminator, WindowObserver
+from stillwell_training.learning.sources import Run
+from stillwell_training.networks.codings import (
     CLASSES,
     LEAST_DISTANCE,
     Recipe,
@@ -18,11 +21,8 @@ from stillwell_training.codings import (
     perturb,
     train_classifier,
 )
-from stillwell_training.diagnosis import KINDS, forge
-from stillwell_training.experiments.attackers import Arsenal, Attacker
-from stillwell_training.generator import measure_generator
-from stillwell_training.physics import Discriminator, WindowObserver
-from stillwell_training.sources import Run
+from stillwell_training.networks.diagnoser import KINDS, forge
+from stillwell_training.networks.generator import measure_generator
 
 
 def test_definition_1_is_what_an_attack_does_to_the_observer(bundle):
@@ -43,7 +43,7 @@ def test_the_shipped_generator_is_stealthy_harmful_and_varied(bundle):
 
 @pytest.fixture(scope="module")
 def armed(bundle):
-    arsenal = Arsenal(bundle.model, bundle.tuning, bundle.networks[LOCALIZER], 100, 400)
+    arsenal = Arsenal(bundle.model, bundle.networks, 100, 400)
     return (
         arsenal,
         arsenal.effects(np.array(columns(bundle.model, "L1 L2 L3 P1_2 P3_5 P2_6"))),
@@ -55,7 +55,7 @@ def test_the_surrogate_follows_the_real_detector(armed, detector):
     arsenal, effects, run = armed
     z = arsenal.plan(Attacker.PLAIN, effects, 0.005, run, np.random.default_rng(0))
     attacked = arsenal.apply(effects, z, run)
-    seen = [2 * arsenal._seen(each)[:, :27].sinh().numpy() for each in (run, attacked)]
+    seen = [2 * arsenal._seen(each)[0][..., :SIGNED].sinh().numpy() for each in (run, attacked)]
     assert seen[1] - seen[0] == pytest.approx(np.tensordot(z, effects.signed, 1), abs=0.5)
     levels = []
     for each in (run, attacked):
@@ -69,7 +69,8 @@ def test_knowing_the_model_lowers_the_evidence_and_masking_lowers_the_suspicion(
     plans = {attacker: arsenal.plan(attacker, effects, 0.02, run, np.random.default_rng(0)) for attacker in Attacker}
     evidence = {attacker: z @ effects.evidence @ z for attacker, z in plans.items()}
     trust = {
-        attacker: arsenal._network(arsenal._seen(arsenal.apply(effects, z, run))).min() for attacker, z in plans.items()
+        attacker: arsenal._network(*arsenal._seen(arsenal.apply(effects, z, run))).min()
+        for attacker, z in plans.items()
     }
     assert [effects.harm_of(z) for z in plans.values()] == pytest.approx([0.02] * 4)
     assert evidence[Attacker.MODEL_AWARE] < evidence[Attacker.PLAIN] / 2

@@ -1,4 +1,4 @@
-"""From history to a model, and through a short training to a bundle that works."""
+"""From history to relations, and through a short training to a bundle that works."""
 
 import csv
 
@@ -6,76 +6,108 @@ import numpy as np
 import pytest
 
 import waterworks
-from helpers import judge, random_model, refusal, stillwell
-from stillwell.core.detector import Detector
-from stillwell.core.kalman import Kalman
-from stillwell.core.tracker import Tracker
-from stillwell.core.values import AlarmKind, Sample
+from helpers import judge, refusal, stillwell
+from stillwell.core.values import AlarmKind
 from stillwell.formats.bundle import read_bundle
 from stillwell.formats.history.options import Options
-from stillwell.localizer import load_detector
-from stillwell_sim.plant import Plant, Wander
-from stillwell_training.bundling import learn_from_files
-from stillwell_training.identification import identify
-from stillwell_training.thresholds import level_for, peaks
+from stillwell.localizer import load_detector, shipped_networks
+from stillwell_training.learning.bundling import read_cleaned
+from stillwell_training.learning.equations import equation
+from stillwell_training.learning.noise import fit_noise
+from stillwell_training.learning.relations import learn_model
+from stillwell_training.learning.switches import find_brims, patience
 
 MARKUP = "<b>$x$</b>"
 
 
+def cleaned(folder, values, tags=waterworks.TAGS, tag_list=None, exclude=()):
+    return read_cleaned([waterworks.export(folder / "history.csv", values, tags)], Options(), tag_list, exclude, None)
+
+
 @pytest.mark.parametrize("gaps", [0, 0.05])
-def test_a_known_model_is_recovered(gaps):
+def test_a_known_law_is_recovered_and_reads_as_an_equation(tmp_path, gaps):
     rng = np.random.default_rng(1)
-    model = random_model(rng, m=3, C=np.eye(3), R=np.eye(3) * 1e-4, Q=np.eye(3) * 1e-2)
-    plant, rows = Plant(model, rng, Wander.random(np.zeros(3), rng)), []
-    for u in rng.standard_normal((3000, 2)):
-        rows.append(np.append(plant.read(u), u))
-        plant.advance(u)
-    rows = np.where(rng.random((3000, 5)) < gaps, np.nan, rows)
-    rows[1000, 1] = 500
-    fit = identify(rows, np.zeros(2, bool), np.full(3, 1e-6), rng)
-    assert fit.W[:, :7] == pytest.approx(np.hstack([model.A, model.B, model.B_next]), abs=0.05)
-    assert fit.bad[1000, 1]
-    assert (fit.Q.diagonal() + fit.R) == pytest.approx(0.01, rel=0.6)
-
-
-def learned(folder, values, tags=waterworks.TAGS, tag_list=None, exclude=()):
-    return learn_from_files(
-        [waterworks.export(folder / "history.csv", values, tags)], Options(), tag_list, exclude, None, 0
+    flow, level, other = 20 * np.sin(np.arange(3000) / 7), *rng.normal(0, 0.1, (2, 3000)).cumsum(axis=1)
+    values = np.column_stack([flow, level, other, 30 + level - 0.01 * flow * np.abs(flow)])
+    values = np.where(
+        rng.random(values.shape) < gaps, np.nan, values + rng.normal(0, [1e-3, 1e-3, 1e-3, 0.02], (3000, 4))
     )
+    values[1000, 3] += 15
+    model = learn_model(cleaned(tmp_path, values, ("flow", "level", "other", "head"))[0])
+    last = model.relations[-1]
+    assert sorted(last.weights[1:]) == pytest.approx([-0.01, 1], rel=0.01)
+    assert equation(model, last).startswith("head = 30")
+    assert set(equation(model, last).split()[5::3]) == {"flow·|flow|", "level"}
+    assert last.noise.white + last.noise.coloured == pytest.approx(0.02**2, rel=0.4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_white_and_coloured_noise_are_told_apart(seed):
+    rng, coloured = np.random.default_rng(seed), np.zeros(20_000)
+    for t, kick in enumerate(rng.normal(0, 2 * np.sqrt(1 - 0.9**2), 20_000)):
+        coloured[t] = 0.9 * coloured[t - 1] + kick
+    none = np.zeros((20_000, 1))
+    noise = fit_noise(
+        coloured + rng.standard_normal(20_000), rng.random(20_000), none, none, np.empty(0, int), is_rate=False, span=1,
+        quantum=0, resting=0, period_s=900,
+    )  # fmt: skip
+    assert (noise.white, noise.coloured, noise.pole) == pytest.approx((1, 4, 0.9), rel=0.2)
+
+
+def test_a_tank_that_fills_to_its_brim_is_found_and_one_that_only_turns_round_is_not():
+    wave = np.sin(np.arange(4000) / 20)[:, None] + 0.3 * np.sin(np.arange(4000) / 173)[:, None]
+    levels = np.minimum(wave, [0.8, 9]) + np.random.default_rng(0).normal(0, 0.005, (4000, 2))
+    (brim,) = find_brims(levels, np.zeros(2))
+    assert brim == pytest.approx((0, 0.78, 1), abs=0.015)
+
+
+def test_patience_outlasts_the_historys_own_repeats_but_not_its_rests_at_zero():
+    readings = np.random.default_rng(0).normal(5, 1, (2000, 3))
+    readings[100:141, 0], readings[100:900, 1], readings[1500:1530, 2] = 4, 0, readings[200:230, 2]
+    still, replayed = patience(readings)
+    assert 40 < still[0] < 80
+    assert still[1] < 5
+    assert replayed[0] < 5 < 30 < replayed[2]
 
 
 def test_roles_and_faults_are_found_in_the_data(tmp_path):
     values = np.column_stack([waterworks.history(1500), np.arange(1500), np.full(1500, np.nan)])
     values[700, 2], values[800, 5], values[100:200, 3] = -9999, 255, np.nan
-    result = learned(tmp_path, values, (*waterworks.TAGS, "total", "empty"))
-    assert (result.model.sensors, result.model.statuses) == (waterworks.TAGS[:5], {"pump": (0, 1)})
-    notes = " ".join(result.notes)
-    for text in ("count up: total", "or text: empty", "pressure (1), pump (1)", "Gaps: demand (7%)", "an alarm: spare"):
-        assert text in notes
+    history, notes = cleaned(tmp_path, values, (*waterworks.TAGS, "total", "empty"))
+    assert (history.sensors, history.statuses) == (waterworks.TAGS[:5], {"pump": (0, 1)})
+    for text in (
+        "count up: total",
+        "or text: empty",
+        "pressure (1), pump (1)",
+        "Gaps: demand (7%)",
+        "one moves: spare",
+    ):
+        assert text in " ".join(notes)
 
 
 def test_a_pump_that_switches_adds_noise_only_to_that_step(tmp_path):
-    model = learned(tmp_path, waterworks.history(1500)).model
-    (switching,) = model.regimes.Q[np.isnan(model.regimes.values)]
-    assert switching[0, 0] > 10 * model.Q[0, 0]
-    assert Kalman(model).nominal.unit[0] < 0.03
+    model = learn_model(cleaned(tmp_path, waterworks.history(1500))[0])
+    by_tag = {model.tags[each.target.tag]: each for each in model.relations}
+    assert by_tag["flow"].gate == model.tags.index("pump")
+    assert any(each.noise.switching.get(5, 0) > 10 * each.noise.white for each in model.relations)
+    assert model.switches[0] == pytest.approx((5, 0, 1.9, 4.1, 1), abs=0.25)
 
 
 def test_compressed_history_is_pointed_out(tmp_path):
     values = waterworks.history(1500)
     values[:, 3] = np.interp(np.arange(1500), np.arange(0, 1500, 6), values[::6, 3]).round(2)
-    assert any(note.startswith("Compressed") and note.endswith(": demand.") for note in learned(tmp_path, values).notes)
+    assert any(note.startswith("Compressed") and note.endswith(": demand.") for note in cleaned(tmp_path, values)[1])
 
 
 def test_a_tag_list_and_an_excluded_period_are_obeyed(tmp_path):
     (tmp_path / "tags.csv").write_text("tag,role,unit,max,critical\nLEVEL,,m,6,yes\nspare,ignore\ndemand,input\n")
     values = waterworks.history(1500)
     values[48:96, 0] += 1.5
-    result = learned(tmp_path, values, tag_list=tmp_path / "tags.csv", exclude=["2025-01-03..2025-01-04"])
-    model = result.model
+    history, _ = cleaned(tmp_path, values, tag_list=tmp_path / "tags.csv", exclude=["2025-01-03..2025-01-04"])
+    model = learn_model(history)
     assert (model.tags, model.inputs) == (("level", "flow", "pressure", "demand", "pump"), ("demand", "pump"))
-    assert (model.units, model.ranges, model.critical.tolist()) == ({"level": "m"}, {"level": (None, 6)}, [[1, 0, 0]])
-    assert np.nanmax(np.vstack(result.learning.stretches + result.held_out.stretches)[:, 0]) < 4.2
+    assert (model.units, model.ranges, model.critical.tolist()) == ({"level": "m"}, {"level": (None, 6)}, [1, 0, 0])
+    assert np.nanmax(history.values[:, 0]) < 4.2
 
 
 @pytest.mark.parametrize(
@@ -86,29 +118,26 @@ def test_a_tag_list_and_an_excluded_period_are_obeyed(tmp_path):
         (400, ["--exclude", "2030-01-01..2030-01-02"], "no sample in that period"),
     ],
 )
-def test_history_that_cannot_be_used_is_refused(tmp_path, length, options, message):
+@pytest.mark.parametrize("command", [["learn"], ["train", "--history"]])
+def test_history_that_cannot_be_used_is_refused(tmp_path, command, length, options, message):
     path = waterworks.export(tmp_path / "history.csv", waterworks.history(length))
-    assert message in refusal("train", "--history", path, "--out", tmp_path / "bundle", *options)
-    assert "holds other files" in refusal("train", "--history", path, "--out", tmp_path)
+    assert message in refusal(*command, path, "--out", tmp_path / "bundle", *options)
+    assert "holds other files" in refusal(*command, path, "--out", tmp_path)
 
 
-@pytest.mark.parametrize("allowed", [0.01, 1, 30])
-def test_a_threshold_keeps_to_its_budget_also_beyond_the_data(allowed):
-    rng = np.random.default_rng(0)
-    levels = [
-        level_for(peaks(np.ravel([rng.exponential(size=500), np.zeros(500)], "F"), 0), 0, allowed) for _ in range(60)
-    ]
-    assert np.log(500) - np.median(levels) == pytest.approx(np.log(allowed), abs=0.7)
+def test_a_history_in_which_nothing_moves_is_refused(tmp_path):
+    path = waterworks.export(tmp_path / "history.csv", np.ones((400, 6)))
+    assert "nothing to learn" in refusal("learn", path, "--out", tmp_path / "bundle")
+    assert not (tmp_path / "bundle").exists()
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     path = waterworks.export(folder / "history.csv", waterworks.history(3000), (MARKUP, *waterworks.TAGS[1:]))
-    result = stillwell("train", "--history", path, "--out", folder / "bundle", "--effort", 0.1)
+    result = stillwell("train", "--history", path, "--out", folder / "bundle", "--effort", 0.05)
     assert result.exit_code == 0
-    assert "(31.2 days) gives" in result.stdout
-    assert "so it is extrapolated" in result.stdout
+    assert "On 31.2 days of honest data that it had not seen" in result.stdout
     return read_bundle(folder / "bundle")
 
 
@@ -135,16 +164,6 @@ def test_a_forged_level_is_named_and_corrected(trained, tmp_path):
     assert MARKUP not in (tmp_path / "out/attack.html").read_text()
 
 
-def test_a_sensor_is_acquitted_only_if_its_supposed_lie_would_have_shown(trained):
-    tracker = Tracker(trained.model, trained.tuning, lambda _: np.full(5, 9.0))
-    for lie, acquitted in ((0, True), (3, False)):
-        track, values = tracker.start(), waterworks.history(60, 5)
-        values[50:, 2] += lie
-        evidence = [tracker.step(track, Sample.of(0, row)).evidence for row in values][50:]
-        verdicts = [tracker.witness.acquits(each, np.full(5, 3.0)) for each in evidence]
-        assert any(verdict is not None and verdict[2] for verdict in verdicts) == acquitted
-
-
 def test_a_forged_status_is_named(trained):
     values = waterworks.history(130, 3)
     values[110:, 5] = 1 - values[110:, 5]
@@ -153,25 +172,16 @@ def test_a_forged_status_is_named(trained):
     assert last.inputs == 1 - values[-1, 5]
 
 
-def test_an_incident_goes_on_while_the_sensors_disagree_though_nobody_is_named(trained):
-    values, blame = waterworks.history(140, 6), np.full(5, 9.0)
-    values[100:, 2] += 3
-    detector = Detector(trained.model, trained.tuning, lambda _: blame)
-    judge(detector, values[:100])
-    blame[2] = -9
-    assert judge(detector, values[100:115])[-1].suspects == ("pressure",)
-    blame[2], blame[4] = 9, -0.5  # it loses its suspect, and half doubts another
-    assert all(verdict.attack_alarm for verdict in judge(detector, values[115:]))
-
-
 def test_a_weakened_pump_with_truthful_readings_is_a_mismatch(trained):
     verdicts = judge(load_detector(trained), waterworks.history(160, 4, weak_from=110))
     assert any(alarm.kind is AlarmKind.PROCESS_MISMATCH for verdict in verdicts[110:] for alarm in verdict.alarms)
 
 
-def test_the_predictor_is_used_only_where_it_helps(trained):
-    figures = trained.manifest.measured["predictor"]
-    assert figures["used"] == (figures["wrong_commands_caught"] >= 0.5) == ("predictor.onnx" in trained.networks)
+def test_a_fitted_network_is_kept_only_if_it_does_better(trained):
+    assert trained.generator()
+    for name, figures in trained.manifest.measured["fitted"].items():
+        assert figures["kept"] == (trained.networks[f"{name}.onnx"] != shipped_networks()[f"{name}.onnx"])
+        assert figures["kept"] <= (figures["fitted"] < figures["shipped"])
 
 
 def test_corrections_are_measured_on_the_held_out_history(trained, tmp_path):

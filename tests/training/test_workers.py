@@ -7,7 +7,7 @@ from helpers import eventually
 
 PROGRAM = """
 import os, time
-from stillwell_training.rollouts import workers
+from stillwell_training.learning.workers import workers
 with workers() as pool:
     print(pool.submit(os.getpid).result(), flush=True)
     time.sleep(60)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +13,15 @@ from stillwell.cli import PATH, history_options
 from stillwell.errors import Unavailable
 from stillwell.formats.history.options import Options
 from stillwell_sim.cli import known_plant
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from rich.progress import Progress
+
+    from stillwell.core.linear import LinearModel
+    from stillwell_training.learning.history import Cleaned
+    from stillwell_training.learning.plans import Plan
 
 POSITIVE = click.FloatRange(0, 1e9, min_open=True)
 seed_option = click.option("--seed", type=click.IntRange(0, 2**32), default=0, show_default=True)
@@ -27,52 +36,95 @@ def need(*packages: str) -> None:
         raise Unavailable(f"this needs {missing[0]}: install Stillwell with its `train` extra")
 
 
+def learning_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = (
+        click.option("--out", type=PATH, metavar="BUNDLE", required=True),
+        click.option("--tags", type=PATH, help="A tag list: roles, units, ranges and which tags are critical."),
+        click.option("--exclude", metavar="START..END", multiple=True, help="A period of the history to leave out."),
+        click.option("--period", type=POSITIVE, help="Seconds between samples. [default: the history's own]"),
+        click.option(
+            "--false-alarms", type=POSITIVE, default=1.0, show_default=True, help="The budget, for each month."
+        ),
+        seed_option,
+    )
+    command = history_options(command)
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _make(model: "LinearModel | None", files: tuple[Path, ...], given: dict[str, Any], **training: Any) -> None:
+    from stillwell.formats.files import blaming
+    from stillwell_training.learning.bundling import check_target, make_bundle, read_cleaned
+    from stillwell_training.learning.report import REPORT
+
+    check_target(out := given["out"])
+    plant: LinearModel | Cleaned
+    if model:
+        plant, notes = model, ["The runs were simulated from the model, so the figures hold as far as the model does."]
+    else:
+        plant, notes = read_cleaned(files, given["options"], given["tags"], given["exclude"], given["period"])
+        for note in notes:
+            click.echo(note)
+    with blaming(", ".join(map(str, files[:3])) or out):
+        lines = make_bundle(plant, out, notes, given["false_alarms"], given["seed"], **training)
+    click.echo("\n".join([*lines, f"The report is {out / REPORT}"]))
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", type=PATH, nargs=-1, required=True)
+@learning_options
+def learn(files: tuple[Path, ...], **given: Any) -> None:
+    """Make a bundle from the attack-free exports FILE..., with no torch."""
+    _make(None, files, given)
+
+
 @click.command()
 @click.option("--model", "model_file", type=PATH, help="A model file.")
 @click.option("--plant", metavar="NAME", callback=known_plant, help="One of the emulator's plants: tanks or platoon.")
 @click.option("--history", is_flag=True, help="Learn the model from the attack-free exports FILE...")
 @click.argument("files", metavar="[FILE]...", type=PATH, nargs=-1)
-@click.option("--out", type=PATH, metavar="BUNDLE", required=True)
-@click.option("--tags", type=PATH, help="A tag list: roles, units, ranges and which tags are critical.")
-@click.option("--exclude", metavar="START..END", multiple=True, help="A period of the history to leave out.")
-@click.option("--period", type=POSITIVE, help="Seconds between samples. [default: the history's own]")
-@click.option("--false-alarms", type=POSITIVE, default=1.0, show_default=True, help="The budget, for each month.")
 @click.option("--generator/--no-generator", default=True, help="Train on the generator's attacks too.")
-@seed_option
 @effort_option
-@history_options
+@learning_options
 def train(
-    model_file: Path | None, plant: str | None, history: bool, files: tuple[Path, ...], out: Path, options: Options,
+    model_file: Path | None, plant: str | None, history: bool, files: tuple[Path, ...], generator: bool, effort: float,
     **given: Any,
 ) -> None:  # fmt: skip
-    """Make a bundle for a known model, or for one learned from history."""
+    """Make a bundle with an attack generator and networks fitted to the plant, from a model or from history."""
     if sum(map(bool, (model_file, plant, history))) != 1 or history != bool(files):
         raise click.UsageError("give one of --model MODEL.json, --history FILE... and --plant NAME")
-    if not history and (given["tags"] or given["exclude"] or given["period"] or options != Options()):
+    if not history and (given["tags"] or given["exclude"] or given["period"] or given["options"] != Options()):
         raise click.UsageError("--tags, --exclude, --period and the options for exports need --history")
     need("torch", "onnxscript")
     from stillwell.formats.model_file import read_model
-
-    model = read_model(model_file) if model_file else None  # so that a refusal does not wait for torch
     from stillwell_sim.plants import PLANTS
-    from stillwell_training.bundling import check_target, learn_from_files, make_bundle
-    from stillwell_training.pipeline import Plan
-    from stillwell_training.report import REPORT
 
-    check_target(out)
-    notes = ["The runs were simulated from the model, so the figures hold as far as the model does."]
-    if history:
-        learned = learn_from_files(files, options, given["tags"], given["exclude"], given["period"], given["seed"])
-        plan, notes = Plan.recorded(learned.model, learned.learning, learned.held_out), learned.notes
-        for note in notes:
-            click.echo(note)
-    else:
-        plan = Plan.simulated(model or PLANTS[str(plant)].model())
-    plan = replace(
-        plan, seed=given["seed"], effort=given["effort"], use_generator=given["generator"],
-        false_alarms_per_s=given["false_alarms"] * plan.false_alarms_per_s,
-    )  # fmt: skip
-    click.echo("\n".join([*make_bundle(plan, out, notes), f"The report is {out / REPORT}"]))
+    def fit(plan: "Plan", pool: "Executor", progress: "Progress") -> tuple[dict[str, bytes], dict[str, Any]]:
+        from stillwell_training.networks.pipeline import Trainer  # so that a refusal does not wait for torch
+
+        trainer = Trainer(replace(plan, use_generator=generator), pool, progress).train()
+        return trainer.networks, trainer.measured
+
+    model = read_model(model_file) if model_file else PLANTS[plant].model() if plant else None
+    _make(model, files, given, train=fit, effort=effort)
+
+
+@click.command(hidden=True)
+@click.option("--out", type=PATH, metavar="DIR", required=True)
+@seed_option
+@effort_option
+def networks(out: Path, seed: int, effort: float) -> None:
+    """Make the networks that ship with the package."""
+    need("torch", "onnxscript")
+    from stillwell.formats.files import staging
+    from stillwell_training.learning.bundling import progress_bars
+    from stillwell_training.learning.workers import workers
+    from stillwell_training.networks.pipeline import package_networks
+
+    with staging(out) as scratch, workers() as pool, progress_bars() as progress:
+        for name, content in package_networks(seed, effort, pool, progress).items():
+            (scratch / name).write_bytes(content)
 
 
 @click.command()

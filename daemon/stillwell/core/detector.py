@@ -1,145 +1,161 @@
 """The one detector that the daemon, replay, training and every evaluation run."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit
 
-from stillwell.core.alarms import NAMING, AlarmMemory, Alarms
-from stillwell.core.checks import CheckMemory, Checks
+from stillwell.core import priors
+from stillwell.core.alarms import AlarmMemory, active_alarms, raise_delay, update_alarms
+from stillwell.core.copies import Tape, watch
+from stillwell.core.costs import Costs
+from stillwell.core.creeps import proposed
+from stillwell.core.explanation import Explanation
+from stillwell.core.features import Localizer, extract
 from stillwell.core.lies import LIES, Diagnoser, LieMemory, diagnose
-from stillwell.core.model import Floats, Mask, Model, some
-from stillwell.core.tracker import Finding, Localizer, Review, Track, Tracker
+from stillwell.core.model import HORIZON, Floats, Model, Scene, some
+from stillwell.core.posterior import assess, weigh
+from stillwell.core.pruning import prune
+from stillwell.core.scenes import Context, follow, set_scene
+from stillwell.core.tracker import best_of, track
 from stillwell.core.tuning import Tuning
-from stillwell.core.values import Alarm, AlarmKind, Codes, Lie, Quality, Sample, Status, Verdict, suspects_in
-from stillwell.core.veto import overrule
+from stillwell.core.values import Alarm, AlarmKind, Lie, Quality, Sample, Status, Verdict, suspects_in
 
-Predictor = Callable[[Floats], Floats]  # its state, then every tag, give its next state
-
-
-@dataclass(slots=True)
-class Assessment:
-    """What the last review concluded. It stands until the next."""
-
-    quality: Quality
-    alarms: tuple[Alarm, ...]
-    named: bool
-    sd: Floats
-    qualities: Codes
-    safe: Floats
-    statistics: Floats
-    unknown: Mask  # states
+FIT_SPAN_S = 86_400  # the published fit is a mean over about a day, so that it shows seasons, not incidents
 
 
 @dataclass(slots=True)
 class Memory:
     """All that the detector remembers. A detector given a copy goes on exactly as the original would."""
 
-    track: Track
-    checks: CheckMemory
+    beam: list[Explanation]
+    context: Context
+    tape: Tape
+    window: Floats  # (HORIZON, sensors on which a lie could show): their residuals, newest first
+    broken: Floats  # for each tag, the samples for which a switching rule that involves it still counts as broken
+    unprotected: Floats
     alarms: AlarmMemory
     lies: LieMemory
-    assessment: Assessment | None = None
+    fit: float = 1
+    dark: int = 0  # samples since any sensor was read
 
 
 class Detector:
     def __init__(
-        self,
-        model: Model,
-        tuning: Tuning,
-        localizer: Localizer,
-        diagnoser: Diagnoser | None = None,
-        predictor: Predictor | None = None,
+        self, model: Model, tuning: Tuning, localizer: Localizer | None = None, diagnoser: Diagnoser | None = None
     ) -> None:
-        self.model, self.tuning = model, tuning
-        self._tracker = Tracker(model, tuning, localizer)
-        if not model.C.any(axis=0).all():  # a state that no sensor measures
-            checked = self._tracker.kalman.nominal.weights.checked
-            self._tracker.localizer = lambda seen: overrule(localizer(seen), seen, checked)
-        self._diagnoser, self._predictor = diagnoser, predictor
-        self._checks = Checks(self._tracker.kalman, tuning)
-        self._alarms = Alarms(model, tuning)
+        self.model, self.tuning, self.costs = model, tuning, Costs(model, tuning.caution)
+        self._localizer, self._diagnoser = localizer, diagnoser
         self.restart()
 
     def restart(self, standing: Sequence[Alarm] = ()) -> None:
         """Forget every sample. The `standing` alarms stay active, and the sensors they name distrusted."""
-        track, checks = self._tracker.start(), CheckMemory.start(len(self.model.sensors))
-        self.memory = Memory(track, checks, AlarmMemory.start(self.model, standing), LieMemory.start(self.model))
+        model, sensors = self.model, self.costs.sensors
+        alarms, lies = AlarmMemory.start(model, standing), LieMemory.start(model)
+        named = alarms.of(AlarmKind.SENSOR_INCONSISTENT).active
+        self.memory = Memory(
+            [Explanation.start(model).distrusting(model, sensors[named[sensors]])],
+            Context.start(model),
+            Tape.start(len(model.sensors)),
+            np.zeros((HORIZON, len(sensors))),
+            np.zeros(len(model.tags)),
+            np.resize(model.prior[0], len(model.states)),
+            alarms,
+            lies,
+        )
         for tag, lie in (pair for alarm in standing for pair in zip(alarm.tags, alarm.lies, strict=False)):
-            if tag in self.model.sensors:
-                sensor = self.model.sensors.index(tag)
-                self.memory.lies.kinds[sensor], self.memory.lies.onsets[sensor] = LIES.index(lie), -np.inf
-        named = self.memory.alarms.of(AlarmKind.SENSOR_INCONSISTENT).active
-        self._tracker.distrust(track, named[: len(self.model.sensors)])
+            if tag in model.sensors:
+                sensor = model.sensors.index(tag)
+                lies.kinds[sensor], lies.onsets[sensor] = LIES.index(lie), -np.inf
 
     def release(self, tags: Collection[str]) -> None:
         """Take tags that are no longer read out of the alarms, which could otherwise never clear."""
-        which = np.isin(self.model.tags, list(tags))
-        self.memory.alarms.witnesses[which] = False
-        for kind in NAMING:
-            latches = self.memory.alarms.of(kind)
+        memory, which = self.memory, np.isin(self.model.tags, list(tags))
+        for kind in set(AlarmKind) - {AlarmKind.BLIND}:
+            latches = memory.alarms.of(kind)
             latches.active[which] = latches.evidence[which] = 0
-        self.memory.track.calm = b""
+        sensors = which[: len(self.model.sensors)]
+        memory.beam = [each.ending(np.flatnonzero(sensors)) for each in memory.beam]
+        memory.tape.still[sensors] = memory.tape.matched[sensors] = 0
 
     @property
     def alarms(self) -> tuple[Alarm, ...]:
-        alarms = self._alarms.active(self.memory.alarms)
+        alarms = active_alarms(self.model, self.memory.alarms)
         if not suspects_in(alarms):
             return alarms
         named = self.memory.alarms.of(AlarmKind.SENSOR_INCONSISTENT).active
         lies = [LIES[code] for code in self.memory.lies.kinds[named[: len(self.model.sensors)]].tolist()]
         lies += [Lie.UNKNOWN] * (len(alarms[0].tags) - len(lies))  # statuses
-        return Alarm(alarms[0].kind, alarms[0].onset, alarms[0].tags, tuple(lies)), *alarms[1:]
+        return replace(alarms[0], lies=tuple(lies)), *alarms[1:]
 
     def step(self, sample: Sample) -> Verdict:
         """Judge the sample that follows the last one by one period."""
-        memory, track = self.memory, self.memory.track
-        if self.model.ranges:
-            low, high = self.model.limits
-            status = np.where((sample.values < low) | (sample.values > high), Status.FAULT, sample.status)
-            sample = Sample.of(sample.time, sample.values, sample.variance, status.astype(np.int8))
-        finding = self._tracker.step(track, sample)
-        named = bool(memory.assessment and memory.assessment.named)
-        self._checks.absorb(memory.checks, finding, track.traces.age, named)
-        memory.lies.add(sample.values[: len(finding.expected)], finding.expected)
-        if self._predictor and not some(sample.status[len(finding.expected) :]):
-            memory.checks.predictor = self._predictor(
-                np.concatenate([memory.checks.predictor, finding.expected, track.inputs.value])
-            )
-        if finding.review:
-            memory.assessment = self._assess(sample, finding, finding.review, named)
-        last = memory.assessment
-        assert last  # the first sample is always reviewed
+        model, memory, costs, m = self.model, self.memory, self.costs, len(self.model.sensors)
+        sample, inputs_before = self._screened(sample), memory.context.inputs.value
+        frozen, replayed = watch(memory.tape, sample.values[:m], self.tuning.patience)
+        last = memory.beam[0]
+        scene = set_scene(model, memory.context, sample, frozen | replayed, last)
+        memory.beam = self._track(scene)
+        self._localize(scene)
+        best = memory.beam[0]
+        follow(model, memory.context, scene, last, best)
 
-        estimate, unprotected, expected = track.window.belief.x, track.unpruned.x, finding.expected
-        if some(last.unknown):
-            estimate, unprotected = np.where(last.unknown, np.nan, (estimate, unprotected))
-            expected = np.where(self.model.C[:, last.unknown].any(axis=1), np.nan, expected)
+        lasts = model.samples(priors.BROKEN_S, 2, 1000)
+        memory.broken = np.where(model.broken_rules(sample.values), lasts, np.maximum(memory.broken - 1, 0))
+        copied_for = np.where(frozen, memory.tape.still, memory.tape.matched * replayed)
+        posterior = weigh(model, scene, memory.beam, copied_for, memory.broken > 0)
+        update_alarms(model, memory.alarms, sample, posterior, warm=scene.age >= HORIZON)
+        found = assess(costs, scene, memory.beam, posterior)
+
+        memory.dark = 0 if some(sample.status[:m] == Status.OK) else memory.dark + 1
+        if scene.age < HORIZON - 1 or memory.dark >= min(raise_delay(model), HORIZON):
+            states, sensors = (np.full(len(each), Quality.UNAVAILABLE, np.int8) for each in (found.sd, found.kept))
+            found = found._replace(quality=Quality.UNAVAILABLE, qualities=states, sensor_qualities=sensors)
+        if some(kept := found.kept[costs.sensors]):
+            square = np.minimum(memory.window[0, kept] ** 2, 36).mean() * np.exp(np.log(best.volatility).mean())
+            memory.fit += (square - memory.fit) / min(model.samples(FIT_SPAN_S, 100, 100_000), scene.age + 100)
+        memory.unprotected = model.trusting(memory.unprotected, scene, inputs_before)
+
+        memory.lies.add(scene.readings, np.where(found.kept, found.expected, found.corrected))
+        latches = memory.alarms.of(AlarmKind.SENSOR_INCONSISTENT)
+        if self._diagnoser and (some(latches.active) or some(~np.isnan(memory.lies.onsets))):
+            ages = np.maximum(sample.time - latches.onset[:m], 0) / model.period_s
+            diagnose(memory.lies, self._diagnoser, latches.active[:m], ages, model.unit)
+        memory.lies.kinds[frozen], memory.lies.kinds[replayed] = LIES.index(Lie.FROZEN), LIES.index(Lie.REPLAYED)
         return Verdict(
             sample=sample,
-            quality=last.quality,
-            alarms=last.alarms,
-            estimate=estimate,
-            sd=last.sd,
-            qualities=last.qualities,
-            unprotected=unprotected,
-            expected=expected,
-            safe=last.safe,
-            kept=finding.kept,
-            inputs=track.inputs.value,
-            statistics=last.statistics,
-            fit=memory.checks.fit,
+            alarms=self.alarms,
+            unprotected=np.where(np.isnan(found.sd), np.nan, memory.unprotected),
+            inputs=best.values[m:],
+            fit=memory.fit,
+            **found._asdict(),
         )
 
-    def _assess(self, sample: Sample, finding: Finding, review: Review, named: bool) -> Assessment:
-        memory = self.memory
-        statistics = self._checks.consistency(memory.checks, memory.track, finding.final.gain, named)
-        self._alarms.update(memory.alarms, sample, finding, review, statistics, memory.track.traces.age)
-        latches, m = memory.alarms.of(AlarmKind.SENSOR_INCONSISTENT), len(self.model.sensors)
-        if self._diagnoser and (named or some(latches.active)):
-            ages = np.maximum(sample.time - latches.onset[:m], 0) / self.model.period_s
-            diagnose(memory.lies, self._diagnoser, latches.active[:m], ages, self._tracker.kalman.nominal.unit)
-        sd, qualities = self._checks.grade(memory.checks, memory.track, finding, review, memory.alarms.mismatching)
-        quality = Quality(qualities[self.model.critical_states].max())
-        safe = np.where(finding.evidence.present, review.safe, np.nan)
-        return Assessment(quality, self.alarms, some(latches.active), sd, qualities, safe, statistics, np.isnan(sd))
+    def _track(self, scene: Scene) -> list[Explanation]:
+        return track(self.costs, scene, self.memory.beam)
+
+    def _screened(self, sample: Sample) -> Sample:
+        """A value outside its range, or a status with a third value, is an instrument's fault."""
+        model, m = self.model, len(self.model.sensors)
+        bad = (sample.values < model.limits[0]) | (sample.values > model.limits[1])
+        if model.statuses:
+            bad[m:] |= np.abs(sample.values[m:] - model.levels).min(axis=0) > 0
+        if not some(bad):
+            return sample
+        status = np.where(bad, Status.FAULT, sample.status).astype(np.int8)
+        return Sample.of(sample.time, sample.values, sample.variance, status)
+
+    def _localize(self, scene: Scene) -> None:
+        """Once a window, the localizer and pruning propose which sensors to set aside together."""
+        memory, tuning, sensors = self.memory, self.tuning, self.costs.sensors
+        best = memory.beam[0]
+        memory.window[1:], memory.window[0] = memory.window[:-1], best.bank.z[0, : len(sensors)]
+        if not (self._localizer and len(sensors) and scene.age % HORIZON == HORIZON - 1):
+            return
+        safe = expit(self._localizer(*extract(self.costs, scene, best, memory.window)))
+        trusted = scene.used[sensors] & ~np.isin(sensors, best.faults)
+        effects = best.bank.signature[:, 0, : len(sensors)] * self.model.unit[sensors]
+        kept = prune(tuning.rule, safe, tuning.confidence[sensors], trusted, effects.T.dot(effects))
+        if some(trusted & ~kept):
+            memory.beam = best_of([*memory.beam, *proposed(self.costs, scene, best, np.flatnonzero(trusted & ~kept))])

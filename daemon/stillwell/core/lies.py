@@ -1,4 +1,4 @@
-"""What kind of lie a named sensor tells, which decides what a technician checks."""
+"""What kind of lie a named sensor tells, which decides what a technician checks. A copy needs no judging."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,60 +1,79 @@
-"""The plant as the detector knows it: a linear model with noise."""
+"""What the detector asks of any plant: what it expects of a sample, how surely, and what could go wrong."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
 
-SPARSE_FROM = 20_000  # entries in C
 HORIZON = 8  # samples in the window, the paper's T
 
 
-@dataclass(frozen=True, eq=False)
-class Regimes:
-    """Process noise that only some steps have: when a status changes, or while it has a rare value.
+class Scene(NamedTuple):
+    """What a sample gives every explanation alike."""
 
-    A pump starts at some unknown moment within a period, so that step is far less certain than the rest.
+    time: float
+    age: int  # samples since the start
+    readings: Floats  # (m)
+    copied: Mask  # (m): the readings that are copies of earlier ones
+    used: Mask  # (m): those that are present, and are not
+    added: Floats  # (m): variance that rounding adds
+    inputs: Floats  # (p), held through gaps
+    doubt: Floats | None  # their variances, unless they are exact
+    doubt_before: Floats | None
+    novel: bool  # the plant is being run in a way that the model has never seen
+    widening: Floats | float  # the model's, at the last sample
+    tolerance: Floats | float = 0  # the same, once it has been seen to be inexact
+
+
+class Linearization(NamedTuple):
+    """One step of x' = A x + drive + w and residual = H x' + v, with cov(w) = Q and cov(v) = R.
+
+    A and R are vectors where they are diagonal. `now` and `before` are the residuals' slopes in each fault's
+    size at this sample and the last: first the sensors' lies, then the plant's changes.
     """
 
-    inputs: NDArray[np.intp]  # (k)
-    values: Floats  # (k): the rare value, or NaN for a change
-    Q: Floats  # (k, n, n)
+    A: Floats
+    drive: Floats
+    Q: Floats
+    residual: Floats
+    H: Floats
+    R: Floats
+    now: Floats
+    before: Floats | None
+    lasting: Floats | float = 0.5  # the share of an outlier that stays in the residual's own state
 
-    def active(self, before: Floats, now: Floats) -> Mask:
-        """(..., k), from the inputs at the two ends of a step."""
-        before, now = before[..., self.inputs], now[..., self.inputs]
-        return np.asarray((np.isnan(self.values) & (before != now)) | (before == self.values) | (now == self.values))
+
+class Faults(NamedTuple):
+    """What can go wrong. The first m faults are the sensors' lies, and the rest are changes of the plant."""
+
+    G: Floats | None  # (n, faults): what each adds to the state in a step
+    courses: Floats  # (faults, courses): each fault that can show, then those that one state or actuator moves together
+    cost: Floats  # (2, faults): the prior cost of its beginning with a jump, and gradually
+    habitual: Mask  # (faults): it is a change of habit, which is no cause for alarm
+    statuses: Indices  # the inputs that the sensors can show to be false
+    floor: Floats  # (faults): the size below which it does not matter
+    gradual_floor: Floats  # the same if it did not begin with a jump; infinite if nothing that lasts could show it
+    span: Floats  # (m): a reading's usual range, beyond which a bound says nothing
+    near: Mask  # (faults, tags): the tags that it involves
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """x' = A x + B u + B_next u' + offset + w and y = C x + v, with cov(w) = Q and cov(v) = R.
-
-    There are n states, p inputs and m sensors. `critical` is the paper's C_c, and `gain` is K in
-    u = feed-forward - K (x - setpoint).
-    """
+class Model(ABC):
+    """There are m sensors and p inputs. `states` are what is published, which need not be the filter's own x."""
 
     period_s: float
     states: tuple[str, ...]
     inputs: tuple[str, ...]
     sensors: tuple[str, ...]
-    A: Floats
-    B: Floats
-    B_next: Floats
-    C: Floats
-    offset: Floats
-    Q: Floats
-    R: Floats
-    critical: Floats
-    setpoint: Floats
-    gain: Floats | None = None
-    regimes: Regimes | None = None
+    _: KW_ONLY
     # By tag:
     units: Mapping[str, str] = field(default_factory=dict)
     ranges: Mapping[str, tuple[float | None, float | None]] = field(default_factory=dict)
@@ -66,55 +85,115 @@ class Model:
         return self.sensors + self.inputs
 
     @cached_property
-    def critical_states(self) -> Mask:
-        return np.asarray((self.critical != 0).any(axis=0))
-
-    @cached_property
-    def correlated_noise(self) -> bool:
-        return bool(np.count_nonzero(self.R) > len(self.R))
-
-    @cached_property
-    def sparse_C(self) -> Any:
-        """C for products with whole matrices, of which a large plant's are mostly zeros."""
-        if self.C.size < SPARSE_FROM or np.count_nonzero(self.C) > self.C.size / 20:
-            return self.C
-        from scipy.sparse import csr_array
-
-        return csr_array(self.C)
-
-    @cached_property
     def limits(self) -> Floats:
         """(2, tags): below the first row or above the second, a reading is an instrument's fault."""
         given = np.array([self.ranges.get(tag, (None, None)) for tag in self.tags], float).T
         return np.where(np.isnan(given), [[-np.inf], [np.inf]], given)
 
+    @cached_property
+    def levels(self) -> Floats:
+        """(2, p): each status's two values, and NaN for any other input."""
+        return np.array([self.statuses.get(tag, (np.nan, np.nan)) for tag in self.inputs], float).reshape(-1, 2).T
+
+    @cached_property
+    def neighbours(self) -> Mask:
+        """(tags, tags): whether some change of the plant involves both."""
+        near = self.faults.near.astype(np.float32)
+        return np.asarray(near.T @ near > 0)
+
+    @cached_property
+    def sees(self) -> Mask:
+        return np.asarray(self.sight != 0)
+
+    @cached_property
+    def sight_squared(self) -> Floats:
+        return self.sight**2
+
     def samples(self, seconds: float, least: int, most: int) -> int:
         """A duration as a number of samples, within bounds."""
         return min(max(round(seconds / self.period_s), least), most)
+
+    @property
+    @abstractmethod
+    def critical_states(self) -> Mask:
+        """Those on which the overall quality depends."""
+
+    @property
+    @abstractmethod
+    def unit(self) -> Floats:
+        """Each sensor's noise unit: the usual sd of its reading about what the model and the others expect."""
+
+    @property
+    @abstractmethod
+    def least_variance(self) -> Floats:
+        """Of each published state, when every sensor is honest and present."""
+
+    @property
+    @abstractmethod
+    def unknown_variance(self) -> Floats:
+        """Of each published state, beyond which its estimate says nothing."""
+
+    @property
+    @abstractmethod
+    def usual(self) -> Floats:
+        """A typical value of each tag."""
+
+    @property
+    @abstractmethod
+    def sight(self) -> Floats:
+        """(m, states): what each sensor should read, as a sum of the published states."""
+
+    @property
+    @abstractmethod
+    def prior(self) -> tuple[Floats, Floats]:
+        """The filter's x and its covariance, before the first sample."""
+
+    @property
+    @abstractmethod
+    def faults(self) -> Faults: ...
+
+    @property
+    @abstractmethod
+    def tails(self) -> Floats | None:
+        """Each residual's tail index. With None the noise is Gaussian, and its level is known."""
+
+    @property
+    @abstractmethod
+    def relates_readings(self) -> bool:
+        """Whether the residuals are functions of true readings, which are then the published states."""
+
+    @abstractmethod
+    def linearize(self, scene: Scene, now: Floats, before: Floats) -> Linearization:
+        """About these values of every tag, which an explanation takes for the truth."""
+
+    @abstractmethod
+    def trusting(self, states: Floats, scene: Scene, inputs_before: Floats) -> Floats:
+        """The next value of the published states, for an observer that believes every reading."""
+
+    def tolerance(self, x: Floats, inputs: Floats) -> Floats | float:
+        """For each fault, the size that the model's own errors may give it, if it has any."""
+        return 0
+
+    def resting(self, values: Floats) -> Indices:
+        """The sensors that read just what they should while stopped. A wrong scale has no effect on those."""
+        return np.empty(0, np.intp)
+
+    def widening(self, now: Floats, before: Floats) -> Floats | float:
+        """The log of the factor on each residual's variance at this operating point.
+
+        All explanations share the best one's. Otherwise one could gain by calling an unfamiliar reading false.
+        """
+        return 0
+
+    def is_novel(self, values: Floats, sd: Floats) -> bool:
+        """Whether the plant is run in a way that the model does not cover, or the sensors' `sd` leaves that open."""
+        return False
+
+    def broken_rules(self, values: Floats) -> Mask:
+        """The tags of the switching rules that these values break."""
+        return np.zeros(len(self.tags), bool)
 
 
 def some(array: NDArray[np.generic]) -> bool:
     """`array.any()`, several times faster on the short arrays that every step handles."""
     return bool(np.count_nonzero(array))
-
-
-def window_matrix(A: Floats, C: Floats, horizon: int = HORIZON) -> Floats:
-    """H0 of equation 6: C A, C A^2, ..., C A^T stacked, (T m, n)."""
-    return np.vstack([C @ np.linalg.matrix_power(A, k + 1) for k in range(horizon)])
-
-
-def observed_rank(A: Floats, C: Floats) -> int:
-    """The dimension of the state space that the rows of C observe; n if (A, C) is observable.
-
-    The space is grown one orthonormal step at a time, since the textbook matrix of powers of A
-    loses its rank to rounding when A is near the identity.
-    """
-    basis = np.empty((0, len(A)))
-    fresh = C / np.maximum(np.linalg.norm(C, axis=1, keepdims=True), 1e-300)
-    while len(fresh) and len(basis) < len(A):
-        for _ in range(2):  # once leaves rounding error that the next step would take for a direction
-            fresh = fresh - fresh @ basis.T @ basis
-        _, sizes, rows = np.linalg.svd(fresh, full_matrices=False)
-        basis = np.vstack([basis, rows[sizes > 1e-9]])
-        fresh = rows[sizes > 1e-9] @ A
-    return len(basis)

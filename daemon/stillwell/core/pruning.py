@@ -1,14 +1,17 @@
-"""Choosing which sensors to keep, from the localizer's probabilities and the confidence vector."""
+"""Choosing which sensors to keep, from the localizer's probabilities and the confidence vector.
+
+`precision` is the inverse covariance of the sensors' innovations, in noise units. Its diagonal is each one's
+redundancy: about 1 if the rest can stand in for it, and 0 if nothing else sees what it sees.
+"""
 
 from enum import StrEnum
 
 import numpy as np
 
-from stillwell.core.kalman import Kalman
-from stillwell.core.model import HORIZON, Floats, Mask, observed_rank
+from stillwell.core.model import HORIZON, Floats, Mask
 
 RELIABILITY = 0.9  # the paper's eta
-RETURN_RISK = 0.5  # a sensor comes back at this share of the risk that set it aside, so it does not flap
+SPARE = 0.3  # the redundancy below which the paper's rule would leave a state all but unobserved
 
 
 class Rule(StrEnum):
@@ -43,46 +46,25 @@ def paper_ranking(safe: Floats, confidence: Floats, present: Mask, reliability: 
     return ranked.tolist(), trust_integer(confidence[called_safe], reliability)
 
 
-def prune_by_paper(kalman: Kalman, safe: Floats, confidence: Floats, present: Mask) -> Mask:
-    """The paper's rule, then as many more of the sensors called safe as observability needs.
+def prune(rule: Rule, safe: Floats, confidence: Floats, present: Mask, precision: Floats) -> Mask:
+    """The sensors to keep. One that is more likely false than true always goes.
 
-    The paper trusts any 27 of its 40 sensors to observe the plant, but five can hide a tank.
-    """
-    A, C = kalman.model.A, kalman.model.C
-    ranked, count = paper_ranking(safe, confidence, present, RELIABILITY)
-    kept = np.zeros(len(safe), bool)
-    kept[ranked[:count]] = True
-    rank = observed_rank(A, C[kept])
-    for sensor in ranked[count:]:
-        if rank == len(A):
-            break
-        wider = observed_rank(A, np.vstack([C[kept], C[sensor]]))
-        kept[sensor], rank = wider > rank, wider
-    return kept
+    PAPER then drops those beyond the trust integer, while others can stand in. The paper trusts any 27 of its 40
+    sensors to observe the plant, but five can hide a tank.
 
-
-def prune_by_risk(
-    kalman: Kalman, safe: Floats, confidence: Floats, present: Mask, trusted: Mask, added: Floats
-) -> Mask:
-    """Set a sensor aside only where that lowers the expected error.
-
-    Take a sensor with leverage h in a fit of the window. A lie of one noise unit, held for T samples,
-    adds T h^2 to the squared error; leaving the sensor out adds h^2 / (1 - h). So it goes when its
-    chance of lying exceeds 1 / (T (1 - h)). The last sensor that sees a state has h = 1 and stays,
-    which guards observability, unless it is more likely false than true.
+    RISK drops one only where that lowers the expected error. For a sensor with leverage h, a lie of one noise unit
+    held for T samples adds T h^2 to the squared error, and leaving it out adds h^2 / (1 - h). So it goes when its
+    chance of lying exceeds 1 / (T (1 - h)), where 1 - h is its redundancy.
     """
     kept = present & (safe >= 0.5)
-    risk = (1 - safe) * np.where(trusted, HORIZON, HORIZON / RETURN_RISK)
-    doubtful = np.flatnonzero(kept & (risk > 1))
-    if not len(doubtful):
-        return kept
-    weights = kalman.weights(kept, added)
-    doubtful = doubtful[np.argsort((confidence * safe)[doubtful])]
-    rows = kalman.model.C[doubtful] / np.sqrt(weights.noise[doubtful, None])
-    hat = rows @ weights.snapshot @ rows.T
-    for k, sensor in enumerate(doubtful):
-        redundancy = 1 - hat[k, k]
-        if risk[sensor] * redundancy > 1:
+    if rule is Rule.PAPER:
+        ranked, count = paper_ranking(safe, confidence, present, RELIABILITY)
+        doubtful, needed = ranked[count:][::-1], np.full(len(safe), SPARE)
+    else:
+        needed = 1 / (HORIZON * (1 - safe) + 1e-9)
+        doubtful = [k for k in np.argsort(confidence * safe).tolist() if kept[k] and needed[k] < 1]
+    for sensor in [*np.flatnonzero(present & ~kept).tolist(), *doubtful] if doubtful else ():
+        if not kept[sensor] or precision[sensor, sensor] > needed[sensor]:
             kept[sensor] = False
-            hat = hat + np.outer(hat[k], hat[k] / redundancy)
+            precision = precision - np.outer(precision[sensor], precision[sensor]) / (precision[sensor, sensor] + 1e-9)
     return kept

@@ -1,8 +1,11 @@
-"""What training measured about the localizer and about clean data."""
+"""What was measured on held-out runs of the plant."""
 
 from dataclasses import dataclass
 
-from stillwell.core.model import Floats
+import numpy as np
+
+from stillwell.core.bank import spans_of
+from stillwell.core.model import Floats, Model
 from stillwell.core.pruning import Rule
 
 
@@ -10,9 +13,12 @@ from stillwell.core.pruning import Rule
 class Tuning:
     rule: Rule
     confidence: Floats  # the paper's p: the share of each sensor's verdicts that were right
-    slope: float  # calibrated log-odds of being safe = slope * the localizer's + intercept
-    intercept: float
-    model_error: float  # the share by which the model's rates may be off; 0 if it was fitted to the plant
-    naming_evidence: float  # summed log-odds at which an alarm names a sensor
-    mismatch_on: Floats  # for each consistency statistic, the level that raises the alarm
-    mismatch_off: Floats  # and the level below which it may clear
+    caution: Floats  # (SPANS, courses): nats added to each fault's cost, for what honest history has shown of it
+    patience: Floats  # (2, m): the repeated samples, and the replayed changes, that are still honest
+
+    @classmethod
+    def untuned(cls, model: Model) -> "Tuning":
+        m = len(model.sensors)
+        return cls(
+            Rule.RISK, np.ones(m), np.zeros((len(spans_of(model)), model.faults.courses.shape[1])), np.zeros((2, m))
+        )

@@ -82,6 +82,7 @@ class Alarm:
     onset: float  # when the evidence began, in seconds since 1970
     tags: tuple[str, ...] = ()
     lies: tuple[Lie, ...] = ()  # one for each tag, if they are named as inconsistent
+    near: tuple[str, ...] = ()  # the tags around a mismatch, none of which is a suspect
 
 
 def raises_attack(alarms: tuple[Alarm, ...]) -> bool:
@@ -105,13 +106,14 @@ class Verdict(NamedTuple):
     qualities: Codes
     unprotected: Floats  # what a Kalman filter that trusts every sensor says
     # For each sensor:
-    expected: Floats
-    safe: Floats  # the calibrated chance that it is honest
+    expected: Floats  # what the other tags say that it should read
+    bound: Floats  # the largest error that a lie on it alone could have left unnoticed; NaN if nothing checks it
+    sensor_qualities: Codes
+    corrected: Floats  # its reading while it is kept, and otherwise what the estimate implies
+    safe: Floats  # the posterior chance that it is honest
     kept: Mask
     # For each input:
     inputs: Floats  # as believed: held through a gap, or flipped if the sensors contradict a status
-    # For the plant:
-    statistics: Floats  # of physical consistency, as `checks.STATISTICS` names them
     # How well the model fits the kept sensors: mean squared residual in noise units, near 1 when it does.
     fit: float
 
@@ -124,13 +126,8 @@ class Verdict(NamedTuple):
         return raises_attack(self.alarms)
 
     @property
-    def corrected(self) -> Floats:
-        """Each reading while its sensor is trusted, and otherwise what the estimate implies."""
-        return np.where(self.kept, self.sample.values[: len(self.kept)], self.expected)
-
-    @property
     def kept_clean(self) -> float:
-        """The chance that every kept sensor is honest, if the localizer's errors are independent.
+        """The chance that every kept sensor is honest, if their chances are independent.
 
         This replaces the paper's claim 37, which is false: "at least l are safe" does not make the
         best l safe.

@@ -1,6 +1,7 @@
 """The JSON that the daemon publishes. docs/outputs.md documents it; a breaking change raises SCHEMA."""
 
 import math
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import zip_longest
 from typing import Any
@@ -42,12 +43,18 @@ def encode(site: str, message: Message) -> bytes:
 def estimate_message(model: Model, verdict: Verdict, advice: Advice | None) -> Message:
     numbers = (verdict.estimate, verdict.sd, verdict.qualities, verdict.unprotected)
     states = zip(model.states, *(array.tolist() for array in numbers), strict=True)
+    checks = (verdict.expected, verdict.bound, verdict.sensor_qualities)
+    sensors = zip(model.sensors, *(array.tolist() for array in checks), strict=True)
     return {
         "time": iso(verdict.sample.time),
         "quality": verdict.quality.word,
         "states": {
             name: {"value": value, "sd": sd, "quality": QUALITIES[quality], "unprotected": plain}
             for name, value, sd, quality, plain in states
+        },
+        "sensors": {
+            name: {"expected": expected, "bound": bound, "quality": QUALITIES[quality]}
+            for name, expected, bound, quality in sensors
         },
         "corrected": dict(zip(model.sensors, verdict.corrected.tolist(), strict=True)),
         "suspects": verdict.suspects,
@@ -62,17 +69,16 @@ def changes(before: tuple[Alarm, ...], now: tuple[Alarm, ...]) -> list[tuple[str
     old, new = ({alarm.kind: alarm for alarm in alarms} for alarms in (before, now))
     cleared = [("cleared", alarm) for kind, alarm in old.items() if kind not in new]
     changed = (
-        alarm
-        for kind, alarm in new.items()
-        if kind not in old or (old[kind].tags, old[kind].lies) != (alarm.tags, alarm.lies)
+        alarm for kind, alarm in new.items() if kind not in old or replace(old[kind], onset=alarm.onset) != alarm
     )
     return cleared + [("updated" if alarm.kind in old else "raised", alarm) for alarm in changed]
 
 
 def alarm_of(event: Message) -> Alarm:
     onset = datetime.fromisoformat(event["onset"]).timestamp()
+    tags = tuple(tag["name"] for tag in event["tags"])
     lies = tuple(Lie(tag["lie"]) for tag in event["tags"] if "lie" in tag)
-    return Alarm(AlarmKind(event["alarm"]), onset, tuple(tag["name"] for tag in event["tags"]), lies)
+    return Alarm(AlarmKind(event["alarm"]), onset, tags, lies, tuple(event.get("near", ())))
 
 
 def alarm_message(model: Model, alarm: Alarm, verdict: Verdict) -> Message:
@@ -92,4 +98,4 @@ def alarm_message(model: Model, alarm: Alarm, verdict: Verdict) -> Message:
             for tag, lie in zip_longest(alarm.tags, alarm.lies)
         ],
         "check": WHAT_TO_CHECK[alarm.kind],
-    }
+    } | ({"near": list(alarm.near)} if alarm.near else {})

@@ -1,13 +1,15 @@
 """The model file: a plant's matrices as JSON."""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from stillwell.core.model import Floats, Model, Regimes, observed_rank
+from stillwell.core.linear import LinearModel, Regimes, observed_rank
+from stillwell.core.model import Floats
 from stillwell.formats.files import Strict, blaming, read_json
 
 MOST_SENSORS, MOST_STATES = 2000, 500  # and as many inputs as sensors
@@ -51,13 +53,13 @@ class ModelFile(Strict):
     statuses: dict[str, tuple[float, float]] = {}
 
 
-def read_model(path: Path) -> Model:
+def read_model(path: Path) -> LinearModel:
     file = read_json(path, ModelFile)
     with blaming(path):
         return _checked(file)
 
 
-def model_json(model: Model) -> str:
+def model_json(model: LinearModel) -> str:
     fields = {name: getattr(model, name) for name in ModelFile.model_fields if name != "format"}
     plain = {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in fields.items()}
     plain["regimes"] = []
@@ -69,7 +71,7 @@ def model_json(model: Model) -> str:
     return ModelFile(format=1, **plain).model_dump_json(exclude_defaults=True)
 
 
-def _array(name: str, rows: Any, shape: tuple[int, ...], meaning: str) -> Floats:
+def shaped(name: str, rows: Any, shape: tuple[int, ...], meaning: str) -> Floats:
     if rows is None or (0 in shape and not any(rows)):
         return np.zeros(shape)
     if len(shape) == 2 and len({len(row) for row in rows}) > 1:
@@ -81,7 +83,7 @@ def _array(name: str, rows: Any, shape: tuple[int, ...], meaning: str) -> Floats
     return array
 
 
-def _covariance(name: str, matrix: Floats, least: float) -> Floats:
+def covariance(name: str, matrix: Floats, least: float) -> Floats:
     scale = np.sqrt(np.abs(matrix.diagonal()))
     scale[scale == 0] = 1
     correlation = matrix / np.outer(scale, scale)
@@ -101,43 +103,54 @@ def _regimes(file: ModelFile) -> Regimes | None:
     return Regimes(
         np.array([file.inputs.index(regime.input) for regime in file.regimes]),
         np.array([regime.value for regime in file.regimes], float),
-        np.array([_covariance(name, _array(name, r.Q, shape, "states x states"), -1e-9) for r in file.regimes]),
+        np.array([covariance(name, shaped(name, r.Q, shape, "states x states"), -1e-9) for r in file.regimes]),
     )
 
 
-def _checked(file: ModelFile) -> Model:
-    for what, names in (("states", file.states), ("sensors and inputs", file.sensors + file.inputs)):
+def check_tags(
+    sensors: list[str], inputs: list[str], states: list[str], units: Mapping[str, str],
+    ranges: Mapping[str, tuple[float | None, float | None]], statuses: Mapping[str, tuple[float, float]],
+) -> None:  # fmt: skip
+    tags = sensors + inputs
+    for what, names in (("states", states), ("sensors and inputs", tags)):
         name, count = Counter(names).most_common(1)[0]
         if count > 1:
             raise ValueError(f"{what}: {name!r} appears {count} times")
-    tags = file.sensors + file.inputs
-    for key, known in (("units", tags + file.states), ("ranges", tags), ("statuses", file.inputs)):
-        if unknown := sorted(set(getattr(file, key)) - set(known)):
+    for key, given, known in (
+        ("units", units, tags + states),
+        ("ranges", ranges, tags),
+        ("statuses", statuses, inputs),
+    ):
+        if unknown := sorted(set(given) - set(known)):
             raise ValueError(f"{key}: does not apply to {unknown[0]!r}")
-    for name, (low, high) in [*file.ranges.items(), *file.statuses.items()]:
+    for name, (low, high) in [*ranges.items(), *statuses.items()]:
         if low is not None and high is not None and low >= high:
             raise ValueError(f"{name}: the lower of its two values must come first")
+
+
+def _checked(file: ModelFile) -> LinearModel:
+    check_tags(file.sensors, file.inputs, file.states, file.units, file.ranges, file.statuses)
     n, p, m = len(file.states), len(file.inputs), len(file.sensors)
     critical = np.eye(n)
     if file.critical is not None:
-        critical = _array("critical", file.critical, (len(file.critical), n), "outputs x states")
+        critical = shaped("critical", file.critical, (len(file.critical), n), "outputs x states")
         if not critical.any():
             raise ValueError("critical: names no state; leave it out to make every state critical")
-    model = Model(
+    model = LinearModel(
         period_s=file.period_s,
         states=tuple(file.states),
         inputs=tuple(file.inputs),
         sensors=tuple(file.sensors),
-        A=_array("A", file.A, (n, n), "states x states"),
-        B=_array("B", file.B, (n, p), "states x inputs"),
-        B_next=_array("B_next", file.B_next, (n, p), "states x inputs"),
-        C=_array("C", file.C, (m, n), "sensors x states"),
-        offset=_array("offset", file.offset, (n,), "states"),
-        Q=_covariance("Q", _array("Q", file.Q, (n, n), "states x states"), -1e-9),
-        R=_covariance("R", _array("R", file.R, (m, m), "sensors x sensors"), 1e-12),
+        A=shaped("A", file.A, (n, n), "states x states"),
+        B=shaped("B", file.B, (n, p), "states x inputs"),
+        B_next=shaped("B_next", file.B_next, (n, p), "states x inputs"),
+        C=shaped("C", file.C, (m, n), "sensors x states"),
+        offset=shaped("offset", file.offset, (n,), "states"),
+        Q=covariance("Q", shaped("Q", file.Q, (n, n), "states x states"), -1e-9),
+        R=covariance("R", shaped("R", file.R, (m, m), "sensors x sensors"), 1e-12),
         critical=critical,
-        setpoint=_array("setpoint", file.setpoint, (n,), "states"),
-        gain=None if file.gain is None else _array("gain", file.gain, (p, n), "inputs x states"),
+        setpoint=shaped("setpoint", file.setpoint, (n,), "states"),
+        gain=None if file.gain is None else shaped("gain", file.gain, (p, n), "inputs x states"),
         regimes=_regimes(file),
         units=file.units,
         ranges=file.ranges,

@@ -10,44 +10,52 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stillwell.core.alarms import AlarmMemory, Latches
-from stillwell.core.checks import CheckMemory
-from stillwell.core.coasting import Pull
-from stillwell.core.detector import Assessment, Memory
-from stillwell.core.features import Traces
-from stillwell.core.inputs import HeldInputs
-from stillwell.core.kalman import Belief, Step
+from stillwell.core.bank import Bank
+from stillwell.core.copies import Tape
+from stillwell.core.detector import Memory
+from stillwell.core.explanation import SLOT, Explanation
 from stillwell.core.lies import LieMemory
-from stillwell.core.observer import Window
 from stillwell.core.pruning import Rule
-from stillwell.core.tracker import Track
-from stillwell.core.values import Alarm, AlarmKind, Lie, Quality, Sample
+from stillwell.core.scenes import Context, HeldInputs
+from stillwell.core.values import Alarm, AlarmKind, Lie, Sample
 from stillwell.formats.files import blaming, read_bytes
 
-FORMAT = 1  # raise it, with a migration, when a field of any type below changes
+FORMAT = 2  # raise it, with a migration, when a field of any type below changes
 LARGEST_RECORDING = 2**31  # bytes
-DTYPES = ("<f8", "|b1", "|i1")
+DTYPES = {dtype.str: dtype for dtype in (*map(np.dtype, ("<f8", "<f4", "|b1", "|i1")), SLOT)}
 
 
 class Recording(NamedTuple):
+    """Format 1 held another detector's memory. Of that, `memory` keeps only the alarms that stood."""
+
     bundle_sha256: str
     rule: Rule
     tags: tuple[str, ...]
-    memory: Memory
+    memory: Memory | tuple[Alarm, ...]
     samples: list[Sample]
 
 
 TYPES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        Recording, Rule, Memory, Track, Window, Step, Belief, HeldInputs, Pull, Traces, CheckMemory, AlarmMemory,
-        Latches, Assessment, Alarm, AlarmKind, Quality, Sample, Lie, LieMemory,
+        Recording, Rule, Memory, Explanation, Bank, Context, HeldInputs, Tape, AlarmMemory, Latches, Alarm, AlarmKind,
+        Sample, Lie, LieMemory,
     )
 }  # fmt: skip
+FIRST_TYPES: dict[str, Any] = {
+    **TYPES,
+    **dict.fromkeys(
+        ("Track", "Window", "Step", "Belief", "HeldInputs", "Pull", "Traces", "CheckMemory", "AlarmMemory", "Quality"),
+        lambda *_: None,
+    ),
+    "Assessment": lambda _, alarms, *rest: alarms,
+    "Memory": lambda *fields: fields[-1] or (),
+}
 
 
 def recording_json(recording: Recording) -> bytes:
     arrays: list[Any] = []
-    places: dict[int, int] = {}  # a settled filter shares one covariance among all its steps
+    places: dict[int, int] = {}  # samples and explanations share many
 
     def plain(value: Any) -> Any:
         name = type(value).__name__
@@ -64,7 +72,7 @@ def recording_json(recording: Recording) -> bytes:
             return {name: list(map(plain, value))}
         if isinstance(value, dict):
             return {name: [[key, plain(item)] for key, item in value.items()]}
-        return {name: list(value)} if isinstance(value, bytes) else value
+        return value.item() if isinstance(value, np.generic) else value
 
     return json.dumps({"format": FORMAT, "recording": plain(recording), "arrays": arrays}).encode()
 
@@ -81,19 +89,20 @@ def parse_recording(content: bytes) -> Recording:
         if name == "dict":
             return {key: built(item) for key, item in parts}
         containers: dict[str, Any] = {"list": list, "tuple": tuple, "bytes": bytes}
-        return containers[name](map(built, parts)) if name in containers else TYPES[name](*map(built, parts))
+        return containers[name](map(built, parts)) if name in containers else types[name](*map(built, parts))
 
     try:
         document = json.loads(content)
-        if document["format"] == FORMAT:
+        if document["format"] in (1, FORMAT):
+            types = TYPES if document["format"] == FORMAT else FIRST_TYPES
             arrays = [
-                np.frombuffer(base64.b64decode(data), DTYPES[DTYPES.index(dtype)]).reshape(shape)
+                np.frombuffer(base64.b64decode(data), DTYPES[dtype]).reshape(shape)
                 for dtype, shape, data in document["arrays"]
             ]
             return Recording._make(built(document["recording"]))
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise ValueError("not an incident as `stillwell alarms --export` writes it") from error
-    raise ValueError(f"has format {document['format']}, and this Stillwell reads format {FORMAT}")
+    raise ValueError(f"has format {document['format']}, and this Stillwell reads formats up to {FORMAT}")
 
 
 def read_recording(path: Path) -> Recording:

@@ -14,7 +14,7 @@ from stillwell.formats.tables import as_text
 
 REGISTER_MAP = "registers.json"
 FIRST_SLOT, SLOT_WORDS = 100, 6
-Slot = tuple[Literal["state", "tag"], str]
+Slot = tuple[Literal["state", "tag", "check"], str]
 Layout = tuple[tuple[int, str, Type, str], ...]  # the offset, name, type and meaning of each value
 
 HEADER: Layout = (
@@ -35,20 +35,25 @@ SLOTS: dict[str, Layout] = {
     ),
     "tag": (
         (0, "corrected", "float32", "the reading if trusted, or else what the estimate implies; NaN if unknown"),
-        (2, "expected", "float32", "what the estimate implies"),
+        (2, "expected", "float32", "what the other tags say that it should read; NaN if they do not"),
         (4, "suspect", "uint16", "1 while an alarm names it as inconsistent"),
         (5, "trusted", "uint16", "1 if the estimate uses its reading"),
+    ),
+    "check": (
+        (0, "bound", "float32", "the largest error that an unnoticed lie could have left; NaN if nothing checks it"),
+        (2, "sensor_quality", "uint16", "0 good, 1 degraded, 2 unavailable"),
     ),
 }
 
 
 class RegisterMap(Strict):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     slots: tuple[Slot, ...] = ()
 
     def covering(self, model: Model) -> "RegisterMap":
         """New names go at the end."""
         wanted = [("state", name) for name in model.states] + [("tag", name) for name in model.tags]
+        wanted += [("check", name) for name in model.sensors]
         slots = tuple(dict.fromkeys([*self.slots, *wanted]))
         if FIRST_SLOT + SLOT_WORDS * len(slots) > 65536:
             raise BadInput(f"{REGISTER_MAP}: no address is left; delete it, and import a new map into the HMI")

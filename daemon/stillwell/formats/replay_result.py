@@ -3,44 +3,53 @@
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stillwell.core.advice import Advisor
 from stillwell.core.model import Model
-from stillwell.core.values import Alarm, Verdict, raises_attack, suspects_in
+from stillwell.core.values import Alarm, Quality, Verdict, raises_attack, suspects_in
 from stillwell.formats.tables import as_text
 
 CHUNK_VALUES = 200_000  # held at once
+WORDS = pl.Series([quality.word for quality in Quality])
 
 
 def _words(alarms: tuple[Alarm, ...]) -> tuple[str | None, ...]:
-    """The cells alarm, suspects, alarms and lies."""
+    """The cells alarm, suspects, alarms, lies and near."""
     lists = suspects_in(alarms), [alarm.kind for alarm in alarms], [lie for alarm in alarms for lie in alarm.lies]
-    return str(int(raises_attack(alarms))), *(as_text("|".join(names)) or None for names in lists)
+    near = [tag for alarm in alarms for tag in alarm.near]
+    return str(int(raises_attack(alarms))), *(as_text("|".join(names)) or None for names in (*lists, near))
 
 
 def _frame(model: Model, verdicts: list[Verdict], advisor: Advisor | None) -> pl.DataFrame:
     def numbers(kind: str, names: tuple[str, ...], rows: object) -> pl.DataFrame:
         return pl.DataFrame(np.asarray(rows), [f"{kind}.{name}" for name in names], orient="row", nan_to_null=True)
 
-    samples, qualities, alarms, estimates, sds, expected, kept = zip(
-        *((v.sample, v.quality, v.alarms, v.estimate, v.sd, v.expected, v.kept) for v in verdicts), strict=True
-    )
-    words = {each: _words(each) for each in set(alarms)}
-    alarm, suspects, kinds, lies = zip(*map(words.get, alarms), strict=True)
-    times = pl.Series([round(1000 * sample.time) for sample in samples], dtype=pl.Datetime("ms"))
-    readings = np.array([sample.values for sample in samples])[:, : len(model.sensors)]
+    def each(field: str) -> list[Any]:
+        return [getattr(verdict, field) for verdict in verdicts]
+
+    def grades(names: tuple[str, ...], rows: object) -> dict[str, pl.Series]:
+        return {f"quality.{name}": WORDS.gather(codes) for name, codes in zip(names, np.asarray(rows).T, strict=True)}
+
+    words = {alarms: _words(alarms) for alarms in set(each("alarms"))}
+    alarm, suspects, kinds, lies, near = zip(*map(words.get, each("alarms")), strict=True)
+    times = pl.Series([round(1000 * sample.time) for sample in each("sample")], dtype=pl.Datetime("ms"))
     first = {"time": times.dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ"), "alarm": alarm}
-    first |= {"quality": [quality.word for quality in qualities], "suspects": suspects}
+    first |= {"quality": [quality.word for quality in each("quality")], "suspects": suspects}
     last = {"alarms": kinds, "lies": lies} | ({"advice": tuple(map(advisor.step, verdicts))} if advisor else {})
-    states = numbers("estimate", model.states, estimates).hstack(numbers("sd", model.states, sds))
+    states = numbers("estimate", model.states, each("estimate")).hstack(numbers("sd", model.states, each("sd")))
     parts = [
         pl.DataFrame(first, dict.fromkeys(first, pl.String)),
         states.select(pl.all().round_sig_figs(9)),
-        numbers("corrected", model.sensors, np.where(kept, readings, expected)),
-        pl.DataFrame(last, dict.fromkeys(last, pl.String)),
+        numbers("corrected", model.sensors, each("corrected")),
+        pl.DataFrame(last | {"near": near}, dict.fromkeys([*last, "near"], pl.String)),
+        numbers("expected", model.sensors, each("expected")).select(pl.all().round_sig_figs(9)),
+        numbers("bound", model.sensors, each("bound")).select(pl.all().round_sig_figs(4)),
+        # A sensor and a state of one name share a column, which is the sensor's: it is never the better of the two.
+        pl.DataFrame(grades(model.states, each("qualities")) | grades(model.sensors, each("sensor_qualities"))),
     ]
     return pl.DataFrame([column for part in parts for column in part])
 

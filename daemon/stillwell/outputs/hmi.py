@@ -13,7 +13,7 @@ from stillwell.outputs.board import Board
 
 UNIT = 1
 READS = (FUNCTIONS["input"], FUNCTIONS["holding"])  # the same values, as some HMIs read only one table
-UNKNOWN = {"quality": Quality.UNAVAILABLE}
+UNKNOWN = dict.fromkeys(("quality", "sensor_quality"), Quality.UNAVAILABLE)
 
 
 def _place(words: dict[int, int], first: int, layout: Layout, values: Mapping[str, float]) -> None:
@@ -52,12 +52,14 @@ class HmiRegisters:
 
     def _values(self, slot: Slot) -> dict[str, float]:
         (what, name), model, verdict = slot, self._board.model, self._board.latest
-        names = model.states if what == "state" else model.tags
+        names = {"state": model.states, "tag": model.tags, "check": model.sensors}[what]
         if not (verdict and self._board.healthy and name in names):
             return {}
         i = names.index(name)
         if what == "state":
             return {"estimate": verdict.estimate[i], "sd": verdict.sd[i], "quality": int(verdict.qualities[i])}
+        if what == "check":
+            return {"bound": verdict.bound[i], "sensor_quality": int(verdict.sensor_qualities[i])}
         if i < len(model.sensors):
             return {
                 "corrected": verdict.corrected[i],

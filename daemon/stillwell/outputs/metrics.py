@@ -79,7 +79,9 @@ class BoardCollector(Collector):
             ("sensor_kept", "1 if the estimate uses it.", verdict.kept.tolist()),
             ("sensor_safe_ratio", "The chance that it is honest.", verdict.safe.tolist()),
             ("sensor_reading", "What it reads.", verdict.sample.values[: len(model.sensors)].tolist()),
-            ("sensor_expected", "What the estimate implies it should read.", verdict.expected.tolist()),
+            ("sensor_expected", "What the other tags say that it should read.", verdict.expected.tolist()),
+            ("sensor_bound", "The largest error that an unnoticed lie could have left.", verdict.bound.tolist()),
+            ("sensor_quality", "0 good, 1 degraded, 2 unavailable.", verdict.sensor_qualities.tolist()),
         ):
             yield gauges(name, text, "sensor", model.sensors, each)
 

@@ -24,12 +24,17 @@ def _trust(board: Board, verdict: Verdict | None, i: int) -> str:
     return "trusted" if verdict and (i >= len(verdict.kept) or verdict.kept[i]) else "set aside"
 
 
+def _check(verdict: Verdict | None, i: int) -> Message:
+    quality = Quality(verdict.sensor_qualities[i]) if verdict else Quality.UNAVAILABLE
+    return {"bound": verdict and known(verdict.bound[i]), "quality": quality.word}
+
+
 def _trend(board: Board, i: int) -> Message:
     """The band ignores that errors in states may cancel, so for a difference it is on the wide side."""
     model, past = board.model, board.trend
-    (seen,) = model.C[i].nonzero()
+    (seen,) = model.sight[i].nonzero()
     sd = np.sqrt(
-        np.array([verdict.sd[seen] for verdict in past]).reshape(len(past), len(seen)) ** 2 @ model.C[i, seen] ** 2
+        np.array([verdict.sd[seen] for verdict in past]).reshape(len(past), len(seen)) ** 2 @ model.sight[i, seen] ** 2
     )
     return {
         "name": model.sensors[i],
@@ -67,6 +72,7 @@ def view(board: Board, chosen: Sequence[str]) -> Message:
                 "measured": verdict and known(verdict.sample.values[i]),
                 "expected": known(expected.get(name, np.nan)),
             }
+            | _check(verdict if i < len(model.sensors) else None, i)
             for i, name in enumerate(model.tags)
         ],
         "states": [

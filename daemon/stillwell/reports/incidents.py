@@ -19,6 +19,7 @@ class Incident:
     end: float | None = None
     kinds: dict[AlarmKind, None] = field(default_factory=dict)
     tags: Counter[str] = field(default_factory=Counter)  # samples for which each was named
+    near: dict[str, None] = field(default_factory=dict)
     lies: dict[str, Lie] = field(default_factory=dict)
     trace: list[Floats] = field(default_factory=list)  # rows of the time, what was measured, what was expected
     stride: int = 1
@@ -57,6 +58,7 @@ class Incidents:
             for alarm in verdict.alarms if self._traced else ():
                 self.found[-1].kinds[alarm.kind] = None
                 self.found[-1].tags.update(alarm.tags)
+                self.found[-1].near |= dict.fromkeys(alarm.near)
                 self.found[-1].lies.update(zip(alarm.tags, alarm.lies, strict=False))
         elif not self._quiet:
             self.found[-1].end = verdict.sample.time

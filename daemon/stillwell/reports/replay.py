@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stillwell.core.kalman import Kalman
-from stillwell.core.model import Floats, Model
+from stillwell.core.model import Model
 from stillwell.core.values import Lie
 from stillwell.errors import listing
 from stillwell.formats.messages import WHAT_TO_CHECK, iso
@@ -26,10 +25,12 @@ def _row(number: int, incident: Incident) -> Row:
     return number, _when(incident.start), lasted, ", ".join(incident.kinds), listing(names)
 
 
-def _section(number: int, incident: Incident, model: Model, unit: Floats) -> Section:
-    trace = np.array(incident.trace)
+def _section(number: int, incident: Incident, model: Model) -> Section:
+    trace, unit = np.array(incident.trace), model.unit
     times, (measured, expected) = trace[:, 0], np.split(trace[:, 1:], 2, axis=1)
     text = [f"{kind}: {WHAT_TO_CHECK[kind]}" for kind in incident.kinds]
+    if incident.near:
+        text.append(f"The mismatch is near {listing(list(incident.near))}.")
     shown = [model.tags.index(tag) for tag, _ in incident.tags.most_common(MOST_TAGS)]
     if not shown:
         text.append("No tag is named. These are the ones furthest from their expected values, shown as the difference.")
@@ -57,7 +58,6 @@ def write_replay_report(path: Path, name: str, incidents: Incidents, notes: Sequ
     if len(found) > MOST_DRAWN:
         text.append(f"The first {MOST_DRAWN} are drawn, and up to {MOST_LISTED} listed. The CSV result has them all.")
     rows = [_row(*each) for each in enumerate(found[:MOST_LISTED], 1)]
-    unit = Kalman(model).nominal.unit
-    drawn = [_section(number, incident, model, unit) for number, incident in enumerate(found[:MOST_DRAWN], 1)]
+    drawn = [_section(number, incident, model) for number, incident in enumerate(found[:MOST_DRAWN], 1)]
     overview = Section("Incidents", text, ("", "Raised", "Lasted", "Alarms", "Named, longest first"), rows)
     write_page(path, f"Replay of {name}", [overview, *drawn])

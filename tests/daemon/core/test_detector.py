@@ -2,19 +2,19 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from itertools import cycle
 
 import numpy as np
 import pytest
 
 from helpers import columns, judge, tanks_run
 from stillwell.core.detector import Detector
+from stillwell.core.tuning import Tuning
 from stillwell.core.values import AlarmKind, Quality
 from stillwell.formats.bundle import read_bundle
 from stillwell.localizer import load_detector
 from stillwell_sim.plant import Plant, Wander
 from stillwell_sim.plants import BUNDLES
-from stillwell_training.sources import Simulation
+from stillwell_training.learning.sources import Simulation
 
 
 def errors(verdicts, levels):
@@ -117,16 +117,13 @@ def test_a_model_a_few_percent_off_raises_no_attack_alarm(detector, rates, valve
     assert not kinds(judge(detector, values))
 
 
-def test_small_offsets_raise_an_alarm_though_the_localizer_only_wavers(bundle):
-    values, liars = tanks_run(600, 5)[1], columns(bundle.model, "L2 P5_7")
-    values[500:, liars] += 0.012
-    opinions = cycle([-1.0, -1.0, -1.0, 8.0])
-    detector = Detector(
-        bundle.model, bundle.tuning, lambda _: np.where(np.isin(np.arange(40), liars), next(opinions), 8.0)
-    )
-    verdicts = judge(detector, values)
-    assert not kinds(verdicts[:500])
-    assert verdicts[-1].attack_alarm
+@pytest.mark.parametrize("opinion", [-8.0, 8.0])
+def test_the_localizer_only_proposes_and_the_likelihood_decides(bundle, opinion):
+    values = tanks_run(600, 5)[1]
+    values[400:, columns(bundle.model, "L2 P5_7")] += 0.015
+    verdicts = judge(Detector(bundle.model, bundle.tuning, lambda *_: np.full(40, opinion)), values)
+    assert not kinds(verdicts[:400])
+    assert verdicts[-1].suspects == ("L2", "P5_7")
 
 
 @pytest.mark.parametrize(("size", "ramp"), [(0.025, 1), (0.05, 1), (0.03, 200), (0.05, 200)])
@@ -153,8 +150,27 @@ def test_a_suspected_group_is_named_only_on_physical_evidence_where_a_state_is_h
     group = columns(bundle.model, "speed0 heard_speed1_0 heard_speed2_0 heard_speed3_0")
     values = Simulation(bundle.model).run(400, np.random.default_rng(0)).values
     values[100:, group] += lie
-    suspicious = Detector(bundle.model, bundle.tuning, lambda _: np.where(np.isin(np.arange(20), group), -4.0, 8.0))
+    suspicious = Detector(bundle.model, bundle.tuning, lambda *_: np.where(np.isin(np.arange(20), group), -4.0, 8.0))
     assert len(judge(suspicious, values)[-1].suspects) == (4 if lie else 0)
+
+
+def test_an_input_that_is_lost_for_a_sample_accuses_nobody(detector):
+    levels, values = tanks_run(500, 14)
+    values[100:, 43] = np.nan
+    for t in np.argsort(-np.abs(np.diff(values[150:450, 40])))[:4] + 151:
+        values[t, 40] = np.nan
+    verdicts = judge(detector, values)
+    assert not any(verdict.attack_alarm for verdict in verdicts)
+    assert misled(verdicts, levels) < 0.02
+
+
+@pytest.mark.parametrize("value", [9999, 1e11])
+def test_a_glitch_in_an_input_leaves_no_trace(detector, value):
+    levels, values = tanks_run(400, 15)
+    values[200, 44] = value
+    verdicts = judge(detector, values)
+    assert not any(verdict.attack_alarm for verdict in verdicts)
+    assert np.abs(errors(verdicts, levels)[200:]).max() < 0.03
 
 
 def test_a_tank_without_sensors_coasts_and_says_so(detector):
@@ -185,7 +201,7 @@ def test_a_valve_that_does_not_do_what_it_reports_is_a_mismatch(detector, shortf
         plant.advance(u * (1 - shortfall * (t > 300) * np.eye(10)[3]))
     last = judge(detector, rows)[-1]
     assert AlarmKind.PROCESS_MISMATCH in kinds([last])
-    assert shortfall == 1 or not last.suspects  # so abrupt a fall could also be a lie by all the tank's sensors
+    assert not last.suspects
     assert last.quality is not Quality.GOOD
 
 
@@ -200,7 +216,8 @@ def test_losing_the_tag_at_fault_does_not_clear_a_mismatch(detector):
 def test_a_slow_plant_is_unavailable_as_soon_as_it_is_blind(bundle):
     _, values = tanks_run(22, 13)
     values[20:] = np.nan
-    last = judge(load_detector(replace(bundle, model=replace(bundle.model, period_s=3600))), values)[-1]
+    model = replace(bundle.model, period_s=3600)
+    last = judge(Detector(model, Tuning.untuned(model)), values)[-1]
     assert AlarmKind.BLIND in kinds([last])
     assert last.quality is Quality.UNAVAILABLE
     assert np.isnan(last.kept_clean)

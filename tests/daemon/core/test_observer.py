@@ -1,12 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from helpers import random_model
-from stillwell.core.kalman import Belief, Kalman, Step
-from stillwell.core.model import HORIZON, observed_rank
-from stillwell.core.observer import Window, observe, retract
+from stillwell.core.bank import FADE
+from stillwell.core.creeps import grown
+from stillwell.core.explanation import Explanation
+from stillwell.core.filter import finish, step
+from stillwell.core.linear import observed_rank
+from stillwell.core.model import HORIZON, Scene
 from stillwell_training.experiments.baselines import l1_observer
-from stillwell_training.physics import WindowObserver
+from stillwell_training.learning.physics import WindowObserver
 
 pytestmark = pytest.mark.parametrize("seed", range(8))
 
@@ -34,15 +39,27 @@ def brute_force(model, drives, readings, kept):
     return simulate(np.linalg.lstsq(design, readings[:, kept].ravel() - base)[0])[1]
 
 
-def late_verdict(model, drives, readings, kept):
-    """The product's observer, told who lies only at the window's last sample."""
-    kalman, everyone = Kalman(model), np.ones(7, bool)
-    window = Window.start(Belief(np.zeros(3), 1e6 * np.eye(3)), 7)
-    for drive, y in zip(drives[:-1], readings[:-1], strict=True):
-        observe(kalman, window, Step(drive, None, y, np.zeros(7), everyone))
-    retract(kalman, window, ~kept)
-    observe(kalman, window, Step(drives[-1], None, readings[-1], np.zeros(7), kept))
-    return window.belief.x
+def scene(t, y, u):
+    everyone = np.ones(7, bool)
+    return Scene(t, t, y, ~everyone, everyone, np.zeros(7), u, None, None, False, 0)
+
+
+def filtered(model, explanation, inputs, readings):
+    """Each input acts on the sample after its own."""
+    explanation = replace(explanation, values=np.append(readings[0], inputs[0]))
+    for t, (y, u) in enumerate(zip(readings, np.roll(inputs, -1, axis=0), strict=True), 1):
+        explanation = finish(model, scene(t, y, u), step(model, scene(t, y, u), explanation))
+    return explanation
+
+
+def pruned_observer(model, drives, readings, kept):
+    """The product's filter, under the explanation that the others' readings are unrelated to the truth."""
+    start = replace(Explanation.start(model), P=1e6 * np.eye(3))
+    inputs = np.linalg.lstsq(model.B, drives.T)[0].T
+    for t, (y, u) in enumerate(zip(readings, np.roll(inputs, -1, axis=0), strict=True), 1):
+        start = replace(start, values=np.append(y, inputs[t - 1]))
+        start = step(model, scene(t, y, u)._replace(used=kept), start).after
+    return start.x
 
 
 @pytest.mark.parametrize("kept", [[1] * 7, [1, 0, 1, 1, 0, 0, 1]], ids=["equation 7", "equation 38"])
@@ -53,7 +70,7 @@ def test_without_prior_or_process_noise_the_observer_is_least_squares(seed, kept
     readings += 0.1 * rng.standard_normal(readings.shape)
     expected = brute_force(model, drives, readings, kept)
     assert WindowObserver(model).estimate(readings, drives, kept)[0] == pytest.approx(expected, abs=1e-9)
-    assert late_verdict(model, drives, readings, kept) == pytest.approx(expected, abs=1e-5)
+    assert pruned_observer(model, drives, readings, kept) == pytest.approx(expected, abs=1e-5)
 
 
 def test_with_no_noise_pruning_recovers_the_state_under_attack(seed):
@@ -61,8 +78,8 @@ def test_with_no_noise_pruning_recovers_the_state_under_attack(seed):
     model = random_model(rng, Q=np.zeros((3, 3)))
     truth, drives, readings = noiseless(model, rng)
     readings[:, ~kept] += rng.uniform(5, 50, (HORIZON, 3))
-    assert late_verdict(model, drives, readings, kept) == pytest.approx(truth, abs=1e-5)
-    assert np.abs(late_verdict(model, drives, readings, kept | True) - truth).max() > 0.1
+    assert pruned_observer(model, drives, readings, kept) == pytest.approx(truth, abs=1e-5)
+    assert np.abs(pruned_observer(model, drives, readings, kept | True) - truth).max() > 0.1
 
 
 def test_the_l1_baseline_rides_out_one_liar(seed):
@@ -77,13 +94,32 @@ def test_the_l1_baseline_rides_out_one_liar(seed):
 def test_a_residual_is_what_a_filter_without_that_sensor_would_find(seed, correlation):
     rng = np.random.default_rng(seed)
     model = random_model(rng, R=0.01 * ((1 - correlation) * np.eye(7) + correlation))
-    y, everyone = rng.standard_normal(7), np.ones(7, bool)
-    belief, gain = Kalman(model).advance(
-        Belief(np.zeros(3), np.eye(3)), Step(np.zeros(3), None, y, np.zeros(7), everyone)
-    )
-    precision = np.linalg.inv(model.C @ gain.before @ model.C.T + model.R)
-    assert gain.left_out(y - model.C @ belief.x) == pytest.approx(precision @ y / np.sqrt(precision.diagonal()))
-    assert belief.x == pytest.approx(gain.before @ model.C.T @ precision @ y)
+    y, start = rng.standard_normal(7), replace(Explanation.start(model), P=np.eye(3))
+    after, before = filtered(model, start, np.zeros((1, 2)), y[None]), model.A @ model.A.T + model.Q
+    precision = np.linalg.inv(model.C @ before @ model.C.T + model.R)
+    assert after.bank.z[0, :7] == pytest.approx(precision @ y / np.sqrt(precision.diagonal()), abs=1e-3)
+    assert after.x == pytest.approx(before @ model.C.T @ precision @ y)
+
+
+@pytest.mark.parametrize("span", [1, 2])
+def test_the_bank_holds_the_likelihood_ratio_of_each_growing_lie(seed, span):
+    rng = np.random.default_rng(seed)
+    model, inputs, readings = random_model(rng), rng.standard_normal((30, 2)), rng.standard_normal((30, 7))
+    lie = 0.3 * FADE[span] ** np.arange(30)[::-1, None] * np.eye(7)[4]
+    told, corrected = (filtered(model, Explanation.start(model), inputs, each) for each in (readings, readings - lie))
+    ratio = 0.3 * told.bank.score[span, 4] - 0.3**2 * told.bank.information[span, 4] / 2
+    assert corrected.weight - told.weight == pytest.approx(ratio, rel=1e-3, abs=1e-2)
+    assert told.x + 0.3 * told.bank.shift[:, span, 4] == pytest.approx(corrected.x, abs=1e-4)
+
+
+def test_an_explanation_that_is_grown_late_undoes_the_damage(seed):
+    rng = np.random.default_rng(seed)
+    model, inputs = random_model(rng), np.zeros((60, 2))
+    lie = 5 * FADE[2] ** np.arange(60)[::-1, None] * np.eye(7)[4]
+    fooled = filtered(model, Explanation.start(model), inputs, lie)
+    late = grown(model, scene(60, lie[-1], inputs[0]), fooled, 2, np.array([4]))
+    assert late.x[late.sizes] == pytest.approx([5], rel=1e-2)
+    assert np.abs(late.x[:3]).max() < np.abs(fooled.x).max() / 100
 
 
 def test_observability_matches_the_textbook_rank(seed):

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import columns
-from stillwell.core.kalman import Kalman
-from stillwell.core.model import observed_rank
-from stillwell.core.pruning import paper_ranking, prune_by_paper, prune_by_risk, safe_count_distribution, trust_integer
+from stillwell.core.linear import observed_rank
+from stillwell.core.pruning import Rule, paper_ranking, prune, safe_count_distribution, trust_integer
 from stillwell_sim.tanks import tanks_model
 
 MODEL = tanks_model()
-EVERY, NONE = np.ones(40, bool), np.zeros(40)
+EVERY = np.ones(40, bool)
+SNAPSHOT = np.eye(40) - MODEL.C @ np.linalg.pinv(MODEL.C)  # the precision that one sample gives, with no dynamics
 chances = st.lists(st.floats(0, 1), min_size=1, max_size=8).map(np.array)
 
 
@@ -48,15 +48,15 @@ def test_the_papers_rule_keeps_every_tank_observed():
     safe = np.full(40, 0.99)
     ranked, count = paper_ranking(safe, confidence, EVERY, 0.9)
     assert observed_rank(MODEL.A, MODEL.C[ranked[:count]]) < 10
-    kept = prune_by_paper(Kalman(MODEL), safe, confidence, EVERY)
+    kept = prune(Rule.PAPER, safe, confidence, EVERY, SNAPSHOT)
     assert observed_rank(MODEL.A, MODEL.C[kept]) == 10
-    assert kept.sum() == count + 1
+    assert count < kept.sum() <= count + 2
 
 
 def by_risk(doubted, chance):
     safe = np.full(40, 0.999)
     safe[doubted] = chance
-    return prune_by_risk(Kalman(MODEL), safe, np.ones(40), EVERY, EVERY, NONE)
+    return prune(Rule.RISK, safe, np.ones(40), EVERY, SNAPSHOT)
 
 
 def test_the_risk_rule_drops_a_doubtful_sensor_only_while_others_can_stand_in():

@@ -9,18 +9,20 @@ import numpy as np
 from rich.progress import Progress
 
 from stillwell.core.detector import Detector
-from stillwell.core.kalman import Kalman
+from stillwell.core.linear import LinearModel
 from stillwell.core.model import Floats, Model
 from stillwell.core.tuning import Tuning
 from stillwell.formats.bundle import LOCALIZER, Bundle
-from stillwell.localizer import make_detector
+from stillwell.localizer import as_function, make_detector, shipped_networks
 from stillwell.reports.page import Row, Section
 from stillwell_sim.attacks import Indices
-from stillwell_training.experiments.attackers import Arsenal, Attacker
-from stillwell_training.export import prepare_torch
-from stillwell_training.pipeline import Plan, Trainer
-from stillwell_training.rollouts import verdicts
-from stillwell_training.sources import Run, Source
+from stillwell_training.experiments.attackers import Arsenal, Attacker, Passive
+from stillwell_training.learning.physics import linear_twin
+from stillwell_training.learning.plans import Plan
+from stillwell_training.learning.sources import Run, Source
+from stillwell_training.learning.trials import verdicts
+from stillwell_training.networks.export import prepare_torch
+from stillwell_training.networks.pipeline import Trainer
 
 LEARNED, PHYSICAL, BOTH, HARDENED = SIDES = "learned side", "physical side", "both", "both, adversarially trained"
 COUNTS = (2, 4, 10, 20)
@@ -48,33 +50,29 @@ def timing(model: Model) -> tuple[int, int]:
 
 
 def defenders(model: Model, tuning: Tuning, networks: dict[str, bytes]) -> dict[str, Detector]:
-    unwatched = replace(tuning, mismatch_on=np.full_like(tuning.mismatch_on, np.inf))
-    return {
-        LEARNED: make_detector(model, unwatched, networks),
-        PHYSICAL: Detector(model, tuning, lambda seen: np.full(seen.shape[1], 50.0)),
-        BOTH: make_detector(model, tuning, networks),
-    }
+    learned = Passive(model, tuning, as_function((shipped_networks() | networks)[LOCALIZER]))
+    return {LEARNED: learned, PHYSICAL: Detector(model, tuning), BOTH: make_detector(model, tuning, networks)}
 
 
 def _watch(detector: Detector, run: Run, onset: int) -> tuple[bool, Floats]:
     """Whether it alarms from the onset on, and its critical outputs until it does."""
-    outputs: list[Floats] = []
+    outputs, critical = list[Floats](), linear_twin(detector.model).critical
     for t, verdict in enumerate(verdicts(detector, run)):
         if t >= onset:
             if verdict.attack_alarm:
                 return True, np.array(outputs)
-            outputs.append(detector.model.critical @ verdict.estimate)
+            outputs.append(critical @ verdict.estimate)
     return False, np.array(outputs)
 
 
-def usual_error(model: Model) -> float:
-    return float(np.sqrt(np.trace(model.critical @ Kalman(model).nominal.after @ model.critical.T)))
+def usual_error(model: LinearModel) -> float:
+    return float(np.sqrt(np.trace(model.critical @ model.steady.after @ model.critical.T)))
 
 
 def choose_sensors(model: Model, count: int, crowded: bool, rng: np.random.Generator) -> Indices:
     """At random, or crowded onto the critical states that the fewest sensors see."""
-    seeing = model.C != 0
-    rank = np.where(model.critical_states, seeing.sum(axis=0) + rng.random(len(model.A)), np.inf)
+    seeing = model.sees
+    rank = np.where(linear_twin(model).critical_states, seeing.sum(axis=0) + rng.random(len(model.states)), np.inf)
     return np.sort(
         np.argsort(crowded * np.where(seeing, rank, np.inf).min(axis=1).clip(max=1e6) * 100 + rng.random(len(seeing)))[
             :count
@@ -90,11 +88,11 @@ def _error(outputs: Floats, clean: Floats) -> float:
 def _duel(model: Model, source: Source, defence: Defence, hardened: bool, case: tuple[int, int, int]) -> list[Outcome]:
     """One run and one set of sensors, with every attacker at every size."""
     prepare_torch(0)
-    (count, trial, seed), (onset, length), (tuning, networks) = case, timing(model), defence
-    rng, usual = np.random.default_rng(case), usual_error(model)
+    (count, trial, seed), (onset, length), (_, networks) = case, timing(model), defence
+    rng, usual = np.random.default_rng(case), usual_error(linear_twin(model))
     run, sensors = source.run(length, rng), choose_sensors(model, count, bool(trial % 2), rng)
     sides = {HARDENED: make_detector(model, *defence)} if hardened else defenders(model, *defence)
-    arsenal = Arsenal(model, tuning, networks[LOCALIZER], onset, len(run.values))
+    arsenal = Arsenal(model, networks, onset, len(run.values))
     effects, clean = arsenal.effects(sensors), {side: _watch(each, run, onset) for side, each in sides.items()}
 
     def attempt(attacker: Attacker, z: Floats, harm: float, side: str) -> Outcome:
@@ -141,8 +139,8 @@ def _scores(outcomes: list[Outcome]) -> Section:
     text = (
         f"Each row has {len(runs)} attacked runs. Of {len(clean)} clean runs, {sum(clean)} raised an alarm. A run is "
         f"visible if a likelihood-ratio test that knew the lie would have over {DECISIVE:g} standard deviations of "
-        "evidence. Errors are in the critical outputs' units. The learned side is the localizer alone, and the "
-        "physical side the checks with no sensor set aside."
+        "evidence. Errors are in the critical outputs' units. On the learned side only the localizer proposes "
+        "explanations, and on the physical side only the likelihood ratios."
     )
     header = (
         "Attacker",
@@ -196,14 +194,12 @@ def _worst(outcomes: list[Outcome]) -> Section:
 
 def challenge(bundle: Bundle, plan: Plan, pool: Executor, progress: Progress) -> list[Section]:
     trainer, model = Trainer(replace(plan, effort=plan.effort / 2), pool, progress), bundle.model
-    trainer.networks, trainer.tuning = dict(bundle.networks), bundle.tuning
-    trainer.harden()
-    trainer.calibrate()
+    hardened_networks = trainer.hardened(bundle.networks)
     counts = [count for count in COUNTS if count < len(model.sensors)] or [1]
     cases = list(product(counts, range(max(round(4 * plan.effort), 1)), [plan.seed]))
     duels = [
         pool.submit(_duel, model, plan.held_out, defence, hardened, case)
-        for hardened, defence in ((False, (bundle.tuning, bundle.networks)), (True, (trainer.tuning, trainer.networks)))
+        for hardened, defence in ((False, (bundle.tuning, bundle.networks)), (True, (bundle.tuning, hardened_networks)))
         for case in cases
     ]
     outcomes = [each for duel in progress.track(duels, description="Attacking") for each in duel.result()]

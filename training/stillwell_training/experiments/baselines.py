@@ -9,10 +9,11 @@ import torch
 from scipy.optimize import linprog
 from torch import nn
 
-from stillwell.core.model import HORIZON, Floats, Mask, Model
+from stillwell.core.linear import LinearModel
+from stillwell.core.model import HORIZON, Floats, Mask
 from stillwell.core.pruning import RELIABILITY, paper_ranking
-from stillwell_training.export import export
-from stillwell_training.physics import WindowObserver
+from stillwell_training.learning.physics import WindowObserver
+from stillwell_training.networks.export import export
 
 WIDTH, BATCH = 256, 256
 
@@ -34,10 +35,10 @@ def train_paper_mlp(windows: Floats, safe: Mask, steps: int, seed: int) -> bytes
         torch.autograd.backward(nn.functional.binary_cross_entropy_with_logits(network(x[rows]), labels[rows]))
         optimizer.step()
         schedule.step()
-    return export(nn.Sequential(network, nn.Sigmoid()), {"windows": x[:4]}, batched=True)
+    return export(nn.Sequential(network, nn.Sigmoid()), {"windows": x[:4]}, free={"windows": (0,)})
 
 
-def raw(model: Model, windows: Floats) -> Floats:
+def raw(model: LinearModel, windows: Floats) -> Floats:
     """(..., T, m) readings as the paper's MLP takes them."""
     scaled = (windows - model.C @ model.setpoint) / np.sqrt(model.R.diagonal())
     return np.asarray(scaled.reshape(-1, HORIZON * len(model.sensors)))
@@ -49,7 +50,7 @@ def pruned(safe: Floats, confidence: Floats) -> Mask:
     return np.isin(np.arange(len(safe)), ranked[:count])
 
 
-def l1_observer(model: Model) -> Callable[[Floats, Floats], Floats]:
+def l1_observer(model: LinearModel) -> Callable[[Floats, Floats], Floats]:
     """The state that minimizes the window's absolute residuals, as a linear program for HiGHS."""
     observer = WindowObserver(model)
     # The dual program is the smaller: maximize y' s with H0' s = 0 and |s| <= 1. Its multipliers are the state.

@@ -12,16 +12,16 @@ from stillwell.formats.bundle import Bundle
 from stillwell.localizer import load_detector
 from stillwell.reports.page import Row, Section
 from stillwell_sim.attacks import Attack, Kind, recording
-from stillwell_training.episodes import character
-from stillwell_training.pipeline import Plan
-from stillwell_training.rollouts import verdicts
-from stillwell_training.sources import Source
+from stillwell_training.learning.episodes import character
+from stillwell_training.learning.plans import Plan
+from stillwell_training.learning.sources import Source
+from stillwell_training.learning.trials import verdicts
 
 KINDS, COUNTS = (Kind.BIAS, Kind.FREEZE, Kind.REPLAY), (1, 2, 3, 4)
 
 
 def _removed(bundle: Bundle, source: Source, seed: int, case: tuple[Kind, int, int]) -> list[float]:
-    """For each forged sensor that training called localizable: 1 - what is left of the lie over the lie, as RMS."""
+    """For each forged sensor that is checked: 1 - what is left of the lie over the lie, as RMS."""
     (kind, count, number), model = case, bundle.model
     rng, day = np.random.default_rng([seed, KINDS.index(kind), count, number]), model.samples(86_400, 24, 300)
     run, protection = source.run(4 * day, rng), bundle.manifest.measured["protection"]
@@ -37,7 +37,7 @@ def _removed(bundle: Bundle, source: Source, seed: int, case: tuple[Kind, int, i
     return [
         1 - a / b
         for a, b, i in zip(left, lie, sensors, strict=True)
-        if b and levels.get(model.sensors[i]) == "localized"
+        if b and levels.get(model.sensors[i]) not in (None, "neither")
     ]
 
 
@@ -58,6 +58,6 @@ def measure_corrections(bundle: Bundle, plan: Plan, pool: Executor, progress: Pr
     ]
     text = (
         f"The median share removed, over {len(cases)} day-long attacks on tags that vary, for the sensors that "
-        "training called localizable. An offset is 0.5 to 2 times the tag's own standard deviation."
+        "are checked. An offset is 0.5 to 2 times the tag's own standard deviation."
     )
     return [Section("Corrected readings", [text], ("Tags forged", *map(str, COUNTS), "all"), rows)]

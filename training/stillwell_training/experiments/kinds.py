@@ -13,14 +13,13 @@ from stillwell.core.values import Lie
 from stillwell.formats.bundle import Bundle
 from stillwell.localizer import load_detector
 from stillwell.reports.page import Row, Section
-from stillwell_training import diagnosis
-from stillwell_training.codings import EPSILON, Recipe, perturb, train_classifier
-from stillwell_training.diagnosis import KINDS, as_tensors, forge, lie_examples
-from stillwell_training.episodes import typical_units
-from stillwell_training.export import prepare_torch
-from stillwell_training.pipeline import Plan
-from stillwell_training.rollouts import verdicts
-from stillwell_training.sources import Source
+from stillwell_training.learning.plans import Plan
+from stillwell_training.learning.sources import Source
+from stillwell_training.learning.trials import verdicts
+from stillwell_training.networks import diagnoser
+from stillwell_training.networks.codings import EPSILON, Recipe, perturb, train_classifier
+from stillwell_training.networks.diagnoser import KINDS, as_tensors, forge, lie_examples
+from stillwell_training.networks.export import prepare_torch
 
 RECIPES = [
     Recipe(eecoc, nnec, adversarial)
@@ -36,7 +35,7 @@ UNNAMED = "not named"
 def _told(bundle: Bundle, source: Source, seed: int, number: int) -> tuple[Lie, str]:
     """One sensor tells a lie whose RMS is over PLAIN. Gives its kind, and the last word on it."""
     model, rng, lie = bundle.model, np.random.default_rng([seed, number]), list(KINDS)[number % len(KINDS)]
-    onset, units = watch_span(model) * 3 // 4, typical_units(model, source)
+    onset, units = watch_span(model) * 3 // 4, model.unit
     for _ in range(200):
         run, sensor = source.run(onset + watch_span(model), rng), int(rng.integers(len(units)))
         honest = run.values[:, sensor].copy()
@@ -59,13 +58,13 @@ def _compare(recipe: Recipe, data: list[tuple[torch.Tensor, torch.Tensor]], step
 
 def compare_kinds(bundle: Bundle, plan: Plan, pool: Executor, progress: Progress) -> list[Section]:
     rng, data = np.random.default_rng([plan.seed, 5]), []
-    for source, runs in ((plan.learning, diagnosis.RUNS), (plan.held_out, diagnosis.RUNS // 3)):
-        examples = partial(lie_examples, bundle.model, bundle.tuning, source)
+    for source, runs in ((plan.learning, diagnoser.RUNS), (plan.held_out, diagnoser.RUNS // 3)):
+        examples = partial(lie_examples, bundle.model, source)
         data.append(
             as_tensors(list(pool.map(examples, rng.integers(2**63, size=max(round(runs * plan.effort), 1)).tolist())))
         )
     results = pool.map(
-        partial(_compare, data=data, steps=max(round(diagnosis.STEPS * plan.effort), 40), seed=plan.seed), RECIPES
+        partial(_compare, data=data, steps=max(round(diagnoser.STEPS * plan.effort), 40), seed=plan.seed), RECIPES
     )
     rows: list[Row] = [
         (str(r), *row)
@@ -74,7 +73,7 @@ def compare_kinds(bundle: Bundle, plan: Plan, pool: Executor, progress: Progress
     text = (
         f"Percent right on {len(data[1][1])} held-out descriptions, of lies of all ages and sizes. Each attack may "
         f"move each number of a description by {EPSILON}; CW is PGD on Carlini and Wagner's margin. Bundles use "
-        f"{diagnosis.SHIPPED}."
+        f"{diagnoser.SHIPPED}."
     )
     count = len(KINDS) * max(round(40 * plan.effort), 1)
     trials = pool.map(partial(_told, bundle, plan.held_out, plan.seed), range(count), chunksize=6)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from rich.progress import Progress
 
-from stillwell.core.model import HORIZON, Floats, Mask, observed_rank
+from stillwell.core.linear import observed_rank
+from stillwell.core.model import HORIZON, Floats, Mask
 from stillwell.core.pruning import RELIABILITY, safe_count_distribution
 from stillwell.localizer import as_function
 from stillwell.reports.page import Row, Section
@@ -17,9 +18,10 @@ from stillwell_sim.attacks import Generator
 from stillwell_sim.tanks import tanks_plant
 from stillwell_training.experiments.baselines import pruned, raw, train_paper_mlp
 from stillwell_training.experiments.paper_loop import MODEL, NOISE_M, UNPROTECTED, Contestants, Trace, run_loop
-from stillwell_training.generator import measure_generator, random_supports, train_generator
-from stillwell_training.physics import Discriminator
-from stillwell_training.pipeline import GENERATOR_STEPS, Plan, Trainer
+from stillwell_training.learning.physics import Discriminator
+from stillwell_training.learning.plans import Plan
+from stillwell_training.networks.generator import measure_generator, random_supports, train_generator
+from stillwell_training.networks.pipeline import GENERATOR_STEPS, Trainer
 
 M, K0 = len(MODEL.sensors), 27
 COUNTS = range(2, 21, 2)
@@ -50,7 +52,7 @@ class Study:
             name: Trainer(replace(plan, use_generator=name == OURS), pool, progress).train()
             for name in (OURS_ALONE, OURS)
         }
-        self._ours = {name: (trainer.tuning, trainer.networks) for name, trainer in trainers.items()}
+        self._ours = {name: (plan.tuning, trainer.networks) for name, trainer in trainers.items()}
         self._physics = Discriminator.of(MODEL)
         # The attacks come from a fully trained generator, and not the one that our detector learned from.
         self._generator = Generator(train_generator(self._physics, GENERATOR_STEPS, self._rng, lambda: None))

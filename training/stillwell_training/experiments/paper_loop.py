@@ -11,7 +11,7 @@ from stillwell.core.values import Sample
 from stillwell.localizer import as_function, make_detector
 from stillwell_sim.tanks import tanks_model, tanks_plant
 from stillwell_training.experiments.baselines import l1_observer, pruned, raw
-from stillwell_training.physics import WindowObserver
+from stillwell_training.learning.physics import WindowObserver
 
 NOISE_M = 0.1  # at which the paper's alpha and epsilon hide an attack
 ONSET, LENGTH = 120, 220

@@ -12,7 +12,7 @@ from stillwell.core.advice import Advice, Advisor, Policy
 from stillwell.core.detector import Detector
 from stillwell.core.model import Floats
 from stillwell.core.values import Sample
-from stillwell.formats.bundle import LOCALIZER, Bundle, read_bundle
+from stillwell.formats.bundle import Bundle, read_bundle
 from stillwell.formats.files import read_toml
 from stillwell.localizer import load_detector
 from stillwell.reports.page import Row, Section
@@ -20,10 +20,10 @@ from stillwell_sim.plants import BUNDLES
 from stillwell_sim.platoon import FOLLOWERS, PERIOD_S, Platoon
 from stillwell_training.experiments.adversary import defenders, recall_and_f1
 from stillwell_training.experiments.attackers import Arsenal, Attacker
-from stillwell_training.export import prepare_torch
 from stillwell_training.game import Costs, Rates, solve
-from stillwell_training.rollouts import verdicts
-from stillwell_training.sources import Run
+from stillwell_training.learning.sources import Run
+from stillwell_training.learning.trials import verdicts
+from stillwell_training.networks.export import prepare_torch
 
 ONSET, LENGTH = 200, 1000
 NONE, ALWAYS, ANY_ALARM, GAME = DEFENCES = "no defence", "always ACC", "ACC on any alarm", "the game's policy"
@@ -76,16 +76,17 @@ def _lie(bundle: Bundle, attacker: str, chance: float, seed: list[int]) -> Float
         frog = np.minimum(np.arange(1, LENGTH - ONSET + 1) / rng.uniform(0.3, 1) / (LENGTH - ONSET), 1)
         lie[ONSET:, rng.choice(heard)] = rng.uniform(3, 8) * frog
     elif attacker not in (NOBODY, RATIONAL):
-        arsenal = Arsenal(model, bundle.tuning, bundle.networks[LOCALIZER], ONSET, LENGTH)
+        arsenal = Arsenal(model, bundle.networks, ONSET, LENGTH)
         clean = Run(drive(seed, lie).values, np.zeros(len(model.tags)))
-        effects = arsenal.effects(np.array(heard), steering=_steering(victim, heard, bundle))
+        effects = arsenal.effects(np.array(heard), steering=_steering(victim, heard))
         lie[ONSET:, heard] = effects.lie(arsenal.plan(Attacker(attacker), effects, rng.uniform(4, 14), clean, rng))
     return lie
 
 
-def _steering(victim: int, heard: list[int], bundle: Bundle) -> Floats:
+def _steering(victim: int, heard: list[int]) -> Floats:
     """Metres by which CACC settles closer, for each unit of each lie."""
-    plant, model = Platoon(np.random.default_rng(0)), bundle.model
+    plant = Platoon(np.random.default_rng(0))
+    model = plant.model
 
     def command(sensor: int) -> float:
         plant.hear(model.C @ model.setpoint + np.eye(len(model.sensors))[sensor])

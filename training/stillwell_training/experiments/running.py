@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rich.progress import Progress
 
+from stillwell.core.linear import LinearModel
 from stillwell.errors import BadInput
 from stillwell.formats.bundle import Bundle
 from stillwell.formats.files import staging
@@ -14,23 +15,24 @@ from stillwell.formats.history.grid import read_history
 from stillwell.formats.history.options import Options
 from stillwell.formats.tables import aligned
 from stillwell.reports.page import Section, cell_text, write_page
-from stillwell_training.bundling import progress_bars
-from stillwell_training.history import split
-from stillwell_training.pipeline import Plan
-from stillwell_training.rollouts import workers
+from stillwell_training.learning.bundling import progress_bars
+from stillwell_training.learning.history import usable
+from stillwell_training.learning.plans import Plan
+from stillwell_training.learning.sources import Simulation, split
+from stillwell_training.learning.workers import workers
 
 
 def plan_for(bundle: Bundle, paths: Sequence[Path], options: Options, seed: int, effort: float) -> Plan:
-    """Given the files that it was trained on, the held-out part is the one that training held out."""
+    """Given the files that it was trained on, the held-out part is their last quarter."""
     model = bundle.model
     if paths:
         history = read_history(paths, options, model.tags, model.period_s)
         try:
-            plan = Plan.recorded(model, *split(history.values, history.resolution[: len(model.sensors)]))
+            plan = Plan(model, bundle.tuning, *split(usable(history.values), history.resolution[: len(model.sensors)]))
         except ValueError as error:
             raise BadInput(f"{paths[0]}: {error}") from error
-    elif bundle.tuning.model_error:
-        plan = Plan.simulated(model)
+    elif isinstance(model, LinearModel) and not model.fitted:
+        plan = Plan(model, bundle.tuning, Simulation(model), Simulation(model))
     else:
         raise BadInput(f"{bundle.folder}: was learned from history, so add --history with attack-free files")
     return replace(plan, seed=seed, effort=effort)

@@ -41,6 +41,8 @@ function listed(tags, most = 8) {
   return tags.slice(0, most).map((tag) => tag.name).join(", ") + (tags.length > most ? ` and ${tags.length - most} more` : "");
 }
 
+const near = (alarm, most) => alarm.near ? ` near ${listed(alarm.near.map((name) => ({ name })), most)}` : "";
+
 function showAlarms(view) {
   const now = new Map(view.tags.map((tag) => [tag.name, tag]));
   const cards = view.alarms.map((alarm) => {
@@ -49,7 +51,7 @@ function showAlarms(view) {
       ({ name, lie }) => `${name} reads ${number(now.get(name).measured)}, expected ${number(now.get(name).expected)}`
         + (lie && lie !== "unknown" ? ` (${lie})` : ""));
     return make("div", { class: attack ? "alarm attack" : "alarm" },
-      make("b", {}, `${attack ? "▲" : "◆"} ${TITLES[alarm.alarm]}${alarm.tags.length ? ": " : ""}${listed(alarm.tags)}`),
+      make("b", {}, `${attack ? "▲" : "◆"} ${TITLES[alarm.alarm]}${alarm.tags.length ? ": " : ""}${listed(alarm.tags)}${near(alarm)}`),
       make("p", {}, `Since ${when(alarm.onset)}. ${alarm.check}`), make("p", {}, details.join(" · ")));
   });
   fill("alarms", [...cards, ...view.faults.map((fault) => make("div", { class: "alarm" }, `◆ ${fault}`))]);
@@ -63,7 +65,7 @@ function showTags(view) {
     for (const [id, input] of [["sensors", false], ["inputs", true]]) {
       byId(id).replaceChildren(...view.tags.filter((tag) => tag.input === input).map(({ name }) => {
         const tile = make(input ? "div" : "button", { title: name },
-          make("b", {}, name), make("span", { class: "value" }), make("small", {}));
+          make("b", {}, name), make("span", { class: "value" }), make("small", {}), make("small", {}));
         if (!input) tile.onclick = () => {
           chosen = chosen.includes(name) ? chosen.filter((other) => other !== name) : [name, ...chosen].slice(0, 4);
         };
@@ -77,6 +79,8 @@ function showTags(view) {
     if (!tag.input) tile.setAttribute("aria-pressed", chosen.includes(tag.name));
     tile.children[1].textContent = `${number(tag.measured)} ${unit(view, tag.name)}`;
     tile.children[2].textContent = sign + tag.trust;
+    tile.children[3].textContent = tag.input ? "" : tag.bound === null ? "not checked"
+      : `${tag.quality === "good" ? "checked to" : `${tag.quality},`} ±${Number(tag.bound.toPrecision(2))} ${unit(view, tag.name)}`;
   });
 }
 
@@ -132,7 +136,7 @@ function show(view) {
     make("td", { class: "number" }, number(state.sd, 2)),
     make("td", { class: look(state.quality)[0] }, look(state.quality)[1] + state.quality))));
   const events = view.events.map((event) => make("tr", {}, make("td", {}, when(event.time).slice(5)),
-    make("td", {}, event.event), make("td", {}, `${TITLES[event.alarm]} ${listed(event.tags, 4)}`)));
+    make("td", {}, event.event), make("td", {}, `${TITLES[event.alarm]} ${listed(event.tags, 4)}${near(event, 4)}`)));
   fill("events", events.length ? events : [make("tr", {}, make("td", {}, "None."))]);
 }
 

@@ -1,0 +1,105 @@
+"""New explanations for a sample that surprises: a fault begins, jumps or ends, or a status is false."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from stillwell.core import priors
+from stillwell.core.bank import evidence
+from stillwell.core.costs import Costs
+from stillwell.core.creeps import HOPE, shifted
+from stillwell.core.explanation import Explanation
+from stillwell.core.filter import Jumps, Update, onset_effects, step
+from stillwell.core.model import HORIZON, Floats, Scene, some
+
+
+def _evidence(costs: Costs, effects: Floats, white: Floats) -> Floats:
+    return evidence(white.dot(effects), np.vecdot(effects.T, effects.T) + costs.vague)
+
+
+def jumps(costs: Costs, scene: Scene, last: Explanation, plain: Update, rivals: int) -> Iterator[Update]:
+    """`plain` is the step with no jump. Forward selection starts from each of the likeliest first faults."""
+    if plain.surprise < priors.CORE:
+        return
+    whiten, white = plain.raw
+    effects = whiten.dot(onset_effects(costs.model, plain.plant)).dot(costs.model.faults.courses)
+    shown = _evidence(costs, effects, white)
+    if shown.max() < priors.REVISION:
+        return
+    prices = costs.of(scene, last)[0]
+    gains = np.minimum(shown, plain.surprise) - prices
+    (hopeful,) = np.where(costs.under_way(last), gains > 0, (gains > -HOPE) & (shown > priors.REVISION)).nonzero()
+    tried: set[frozenset[int]] = set()
+    for first in hopeful[np.argsort((prices - shown)[hopeful])][:rivals].tolist():
+        chosen, cost = _select(costs, scene, effects, white, prices, first)
+        if frozenset(chosen) not in tried:
+            tried.add(frozenset(chosen))
+            yield from _branch(costs, scene, last.costing(cost), chosen, effects[:, chosen], white)
+
+
+def _select(
+    costs: Costs, scene: Scene, effects: Floats, white: Floats, prices: Floats, which: int
+) -> tuple[list[int], float]:
+    chosen, total = [], 0.0
+    whole, is_lie = np.vecdot(effects.T, effects.T), costs.is_lie
+    while True:
+        chosen.append(which)
+        total += prices[which]
+        along = effects[:, which] / np.linalg.norm(effects[:, which])
+        effects, kind = effects - np.outer(along, along.dot(effects)), is_lie == is_lie[which]
+        further = costs.further(scene, float(np.count_nonzero(kind[chosen])), int(np.count_nonzero(kind)))[0]
+        prices, left = np.where(kind, np.minimum(prices, further), prices), np.vecdot(effects.T, effects.T)
+        gains = _evidence(costs, effects, white) * (left > 1e-9 * whole) - prices
+        if gains[which := int(gains.argmax())] <= 0:
+            return chosen, total
+
+
+def _branch(
+    costs: Costs, scene: Scene, last: Explanation, chosen: list[int], effects: Floats, white: Floats
+) -> Iterator[Update]:
+    """Each jump's prior is as wide as the jump, and centred on it. That is half a nat too kind."""
+    model, inverse = costs.model, np.linalg.pinv(effects.T.dot(effects), hermitian=True)
+    amounts, courses = inverse.dot(white.dot(effects)), model.faults.courses[:, chosen]
+    faults = np.flatnonzero(courses.any(axis=1))
+    variances = np.minimum(amounts**2 + inverse.diagonal(), 1e6 * inverse.diagonal())
+    sizes, covariance = courses[faults].dot(amounts), (courses[faults] * variances).dot(courses[faults].T)
+    were = np.bincount(last.slots["fault"], last.x[last.sizes] * ~last.slots["gap"], len(courses))[faults]
+    last = last.costing(len(chosen) / 2)
+    anew = np.count_nonzero(were[np.isinf(model.faults.gradual_floor[faults])])  # such a lie has no revisions
+    yield step(model, scene, last.costing(priors.LIE * int(anew)), Jumps(faults, sizes, covariance))
+
+    if some(ends := np.abs(were + sizes) < np.abs(were) / 2):  # a fault that has ended has no new size to explain
+        rest = Jumps(faults[~ends], sizes[~ends], covariance[~ends][:, ~ends])
+        yield step(model, scene, last.ending(faults[ends]), rest)
+    elif len(faults) == 1 and not were[0] and scene.age > HORIZON:  # it may be the end of one that had crept in
+        ratios = last.bank.ratios(-sizes, np.array(chosen))[:, 0]
+        if ratios[span := int(ratios[1:].argmax()) + 1] > -HOPE:
+            crept = shifted(model, scene, last, span, np.array(chosen), -sizes, 25 * inverse)
+            yield step(model, scene, crept.ending(faults).costing(priors.UNNOTICED - ratios[span]))
+
+
+def flips(costs: Costs, scene: Scene, last: Explanation, plain: Update) -> Iterator[Explanation]:
+    """With the status whose other value fits the sample best, and without each that was taken for false."""
+    model, (whiten, white), m = costs.model, plain.raw, len(scene.readings)
+    if not len(model.faults.statuses) or plain.surprise < priors.STATUS_AGAIN + priors.CORE:
+        return
+    if white.dot(white) < len(white) + 2 * priors.STATUS:
+        return
+    now, before = plain.after.truth(model), last.truth(model)
+    worst = np.argsort(-np.abs(white))[:3] if model.relates_readings else slice(None)
+    near, others, misfits = np.asarray(model.faults.near[m:][worst].any(axis=0)), {}, {}
+    for which in model.faults.statuses.tolist():
+        if (near[m + which] or which in last.flipped) and (scene.doubt is None or not scene.doubt[which]):
+            others[which] = now.copy()
+            others[which][m + which] = model.levels[:, which].sum() - now[m + which]
+            plant = model.linearize(scene, others[which], before)
+            moved = plant.residual - plain.plant.residual - plant.H.dot(plant.drive - plain.plant.drive)
+            misfits[which] = float(np.log1p((white + whiten.dot(moved)) ** 2 / priors.CORE**2).sum())
+    lying = np.append(np.flatnonzero(scene.copied), last.faults[last.faults < m])
+    beside = np.asarray(model.neighbours[lying].any(axis=0))
+    for which in {*sorted(misfits, key=misfits.__getitem__)[:1], *(misfits.keys() & set(last.flipped))}:
+        cost = priors.STATUS_AGAIN if beside[m + which] or which in last.flipped else priors.STATUS
+        if which not in last.flipped and (scene.novel or model.is_novel(others[which], np.zeros(m))):
+            cost += priors.NOVELTY
+        yield replace(last, flipped=tuple(sorted(set(last.flipped) ^ {which}))).costing(cost)

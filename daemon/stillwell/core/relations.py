@@ -1,0 +1,320 @@
+"""A plant that was learned from history: for each sensor, one small equation in a few other tags.
+
+The equations have an order in which each uses the present values of earlier sensors only. So together they are one
+probability distribution, by the chain rule, and no evidence is counted twice.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from stillwell.core import priors
+from stillwell.core.model import Faults, Floats, Indices, Linearization, Mask, Model, Scene, some
+
+
+class Form(IntEnum):
+    """How a tag enters a term."""
+
+    ONE = 0  # not at all
+    NOW = 1
+    BEFORE = 2  # one sample ago
+    CHANGE = 3  # since then
+    SQUARE = 4  # signed, as a pipe's loss of head is in its flow
+
+
+class Factor(NamedTuple):
+    form: Form
+    tag: int = 0
+    centre: float = 0  # subtracted
+
+
+ONE = Factor(Form.ONE)
+Term = tuple[Factor, Factor]  # their product
+
+
+def forms(now: Floats, before: Floats) -> Floats:
+    """Every Form of every tag, stacked on a new first axis."""
+    return np.array([np.ones_like(now), now, before, now - before, now * np.abs(now)])
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """A relation's error: white noise, a first-order autoregression, and a slow wander. All are variances."""
+
+    white: float
+    coloured: float  # the autoregression's stationary variance
+    pole: float
+    wander: float  # added in each sample
+    offset: float  # of the wander, when the detector starts
+    tail: float  # the index of its power-law tail
+    resting: float  # while its gate is shut
+    by_input: dict[int, float]  # the log of the factor on its variance, for each unit of an input
+    by_size: float  # the same for each unit of the predicted value, within `sizes`
+    sizes: tuple[float, float]
+    level: float  # the log of that factor when all of these are zero
+    switching: dict[int, float]  # added on a step in which that status changes
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """target = the weighted sum of the terms. With a `gate`, that holds while the status is on, and `rest` if not."""
+
+    target: Factor  # a sensor NOW, or its CHANGE
+    terms: tuple[Term, ...]
+    weights: Floats
+    gate: int | None
+    rest: float
+    leverage: Floats  # L such that t' L t, for the terms' values t, is at most 1 on nearly all of the history
+    noise: Noise
+    floor: float  # a change of the relation smaller than this does not matter
+    lasting: float  # the prior cost of a gradual change in it: physics lasts, and habits do not
+
+    @property
+    def tags(self) -> list[int]:
+        named = [factor.tag for term in ((self.target,), *self.terms) for factor in term if factor.form]
+        return list(dict.fromkeys(named + ([] if self.gate is None else [self.gate])))
+
+
+class Switch(NamedTuple):
+    """A status is always `low_value` while a sensor reads under `low`, and never while it reads over `high`."""
+
+    status: int
+    sensor: int
+    low: float
+    high: float
+    low_value: float
+
+
+class Brim(NamedTuple):
+    """A full or empty tank acts as a shut valve. So it is one more status, which is 0 while the level is beyond."""
+
+    sensor: int
+    level: float
+    side: int  # 1 for full, and -1 for empty
+
+
+def code(values: Floats, low: Floats, high: Floats, brims: tuple[Brim, ...]) -> Floats:
+    """Every tag, with each status as 0 or 1 whatever its two values, and then each brim's status."""
+    coded = (values - low) / (high - low)
+    if not brims:
+        return coded
+    sensors, levels, sides = map(list, zip(*brims, strict=True))
+    return np.concatenate([coded, np.heaviside((levels - values[..., sensors]) * sides, 0)], axis=-1)
+
+
+class _Arrays:
+    """The relations, padded to one length, so that a sample costs a fixed number of array operations."""
+
+    def __init__(self, model: "LearnedModel") -> None:
+        relations, count, m = model.relations, len(model.tags) + len(model.brims), len(model.sensors)
+        r, width = len(relations), max((len(each.terms) for each in relations), default=0) + 1
+        factors, self.weights, self.leverage = (
+            np.zeros((r, width, 2, 3)),
+            np.zeros((r, width)),
+            np.zeros((r, width, width)),
+        )
+        self.by_input, self.switching, self.uses = np.zeros((3, r, count))
+        for k, each in enumerate(relations):
+            n = len(each.terms) + 1
+            factors[k, :n], self.weights[k, :n] = [(each.target, ONE), *each.terms], np.append(1, -each.weights)
+            self.leverage[k, 1:n, 1:n], self.uses[k, each.tags] = each.leverage, 1
+            for table, given in ((self.by_input, each.noise.by_input), (self.switching, each.noise.switching)):
+                table[k, list(given)] = list(given.values())
+        form, tag, self.centre = factors[..., 0].astype(int), factors[..., 1].astype(int), factors[..., 2]
+        self.place = form * count + tag
+        self.cell = (np.arange(r)[:, None, None] * (m + 1) + np.minimum(tag, m)).ravel()  # inputs share a spare column
+        self.targets, self.is_rate = tag[:, 0, 0], form[:, 0, 0] == Form.CHANGE
+        self.lagged = np.isin(form, (Form.BEFORE, Form.CHANGE)).any(axis=(1, 2))
+        self.slope_before = 1.0 * (form == Form.BEFORE) - (form == Form.CHANGE)
+        self.slope_now, self.squared = 1.0 * np.isin(form, (Form.NOW, Form.CHANGE)), 2.0 * (form == Form.SQUARE)
+        self.tag, self.lasting = tag, np.where(self.is_rate, 0.05, 0.5)
+        self.gate = np.array([count if each.gate is None else each.gate for each in relations], np.intp)
+        self.rest = np.array([each.rest for each in relations])
+        noises = [each.noise for each in relations]
+        self.white, self.coloured, self.pole, self.wander, self.offset, self.resting, self.by_size, self.level = (
+            np.array([getattr(each, name) for each in noises])
+            for name in ("white", "coloured", "pole", "wander", "offset", "resting", "by_size", "level")
+        )
+        self.sizes = np.array([each.sizes for each in noises]).reshape(r, 2).T
+        self.fresh = self.coloured * (1 - self.pole**2)
+        self.A = np.append(self.pole, np.full(r, np.exp(-1 / model.samples(priors.WANDER_MEMORY_S, 2000, 10**9))))
+        self.eye, self.H, self.zero = np.eye(r), np.tile(np.eye(r), 2), np.zeros(2 * r)
+        self.wanders = np.kron([[0, 0], [0, 1]], model.correlation * np.sqrt(np.outer(self.wander, self.wander)))
+        self.own = np.eye(m)[self.targets]
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedModel(Model):
+    """Every sensor is also a state. The filter's x is each relation's coloured error, and then each one's wander."""
+
+    relations: tuple[Relation, ...]
+    correlation: Floats  # of the relations' slow errors, which an unmeasured demand may share among several
+    switches: tuple[Switch, ...]
+    brims: tuple[Brim, ...]
+    unseen: Indices  # (k, 4): a status, 0 or 1, another status, 0 or 1: the pairs that the history never showed
+    typical: Floats  # (tags)
+    spans: Floats  # (tags): each one's usual range; 0 if it never moved
+    extremes: Floats  # (2, m): the range of each sensor in the history
+    floors: Floats  # (m): a lie smaller than this does not matter
+    gradual_floors: Floats  # (m): the same for one that crept in; infinite if no lasting relation could show it
+    noise: Floats  # (m): the sd of a reading's own noise
+    critical: Mask  # (m)
+
+    @cached_property
+    def _arrays(self) -> _Arrays:
+        return _Arrays(self)
+
+    @property
+    def critical_states(self) -> Mask:
+        return self.critical
+
+    @cached_property
+    def unit(self) -> Floats:
+        unit, a = self.noise.copy(), self._arrays
+        unit[a.targets] = np.sqrt(a.white + a.coloured)
+        return unit
+
+    @cached_property
+    def least_variance(self) -> Floats:
+        return self.noise**2
+
+    @cached_property
+    def unknown_variance(self) -> Floats:
+        return (self.spans[: len(self.sensors)] + self.floors) ** 2
+
+    def trusting(self, states: Floats, scene: Scene, inputs_before: Floats) -> Floats:
+        return scene.readings
+
+    @property
+    def usual(self) -> Floats:
+        return self.typical
+
+    @cached_property
+    def sight(self) -> Floats:
+        return np.eye(len(self.sensors))
+
+    @cached_property
+    def prior(self) -> tuple[Floats, Floats]:
+        a = self._arrays
+        sd = np.sqrt(np.append(a.coloured, a.offset))
+        return a.zero, np.kron(np.eye(2), self.correlation) * np.outer(sd, sd)
+
+    @cached_property
+    def faults(self) -> Faults:
+        """A change of the plant is an offset in one relation."""
+        a, m = self._arrays, len(self.sensors)
+        shows = np.append(a.uses[:, :m].any(axis=0), np.ones(len(self.relations), bool))
+        floor = np.append(self.floors, [each.floor for each in self.relations])
+        owners = np.eye(len(self.tags))[[*range(len(self.tags)), *(brim.sensor for brim in self.brims)]]
+        near = np.vstack([owners[:m], a.uses @ owners]) > 0
+        gradual = np.array([each.lasting for each in self.relations])
+        cost = np.hstack([np.full((2, m), priors.LIE), [np.full(len(gradual), priors.CHANGE), gradual]])
+        cost[1, m:] = np.minimum(gradual, np.where(a.is_rate, priors.BURST, np.inf))
+        habitual = np.append(np.zeros(m, bool), gradual < priors.LIE)
+        statuses = np.unique(a.gate[a.gate < len(self.tags)]) - m
+        return Faults(
+            None,
+            np.eye(len(shows))[:, shows],
+            cost,
+            habitual,
+            statuses,
+            floor,
+            np.append(self.gradual_floors, floor[m:]),
+            self.spans[:m],
+            near,
+        )
+
+    @cached_property
+    def tails(self) -> Floats:
+        return np.array([each.noise.tail for each in self.relations])
+
+    @property
+    def relates_readings(self) -> bool:
+        return True
+
+    @cached_property
+    def _coding(self) -> tuple[Floats, Floats]:
+        low, high = np.hstack([np.full((2, len(self.sensors)), np.nan), self.levels])
+        return np.nan_to_num(low), np.nan_to_num(high, nan=1)
+
+    def coded(self, values: Floats) -> Floats:
+        return code(values, *self._coding, self.brims)
+
+    def _evaluate(self, now: Floats, before: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each term's two factors, the terms, and whether each relation's gate is open."""
+        a = self._arrays
+        factors = forms(now, before).take(a.place) - a.centre
+        return factors, factors[..., 0] * factors[..., 1], np.append(now, 1)[a.gate]
+
+    def resting(self, values: Floats) -> Indices:
+        a = self._arrays
+        shut = np.append(self.coded(values), 1)[a.gate] == 0
+        return np.asarray(a.targets[shut & (values[a.targets] == a.rest)])
+
+    def widening(self, now: Floats, before: Floats) -> Floats:
+        """A relation errs more where it predicts more, and far more where its history has nothing like these values."""
+        a, (_, terms, running) = self._arrays, self._evaluate(self.coded(now), self.coded(before))
+        leverage = np.vecdot(terms, (a.leverage @ terms[..., None])[..., 0]) * running
+        size = np.clip(terms[:, 0] - np.vecdot(terms, a.weights), *a.sizes)
+        return np.asarray(a.by_size * size + priors.LEVERAGE_POWER * np.log(np.maximum(leverage, 1)))
+
+    def _slopes(self, now: Floats, factors: Floats, running: Floats) -> tuple[Floats, Floats]:
+        a, m = self._arrays, len(self.sensors)
+        slope = factors[..., ::-1] * (a.weights * running[:, None])[..., None]
+        by_now, by_before = (
+            np.bincount(a.cell, (slope * each).ravel(), len(running) * (m + 1)).reshape(-1, m + 1)[:, :m]
+            for each in (a.slope_now + a.squared * np.abs(now)[a.tag], a.slope_before)
+        )
+        return by_now + a.own * (1 - running)[:, None], np.asarray(by_before, float)
+
+    def slopes(self, values: Floats) -> tuple[Floats, Floats]:
+        """(relations, m): of each residual in each sensor's reading, now and a sample ago, while these values hold."""
+        factors, _, running = self._evaluate(coded := self.coded(values), coded)
+        return self._slopes(coded, factors, running)
+
+    def linearize(self, scene: Scene, now: Floats, before: Floats) -> Linearization:
+        a, m, now, before = self._arrays, len(self.sensors), self.coded(now), self.coded(before)
+        factors, terms, running = self._evaluate(now, before)
+        residual = np.where(running, np.vecdot(terms, a.weights), now[a.targets] - a.rest)
+
+        by_now, by_before = self._slopes(now, factors, running)
+        scale = np.exp(np.minimum(a.level + a.by_input.dot(now) + scene.widening, priors.WIDEST))
+        switching = a.switching.dot(now != before)
+        R = np.where(running, a.white * scale + switching, a.resting)
+        if scene.doubt is not None or not scene.age:  # a relation that lacks one of its terms abstains
+            lacking = a.lagged * (not scene.age)
+            if scene.doubt is not None:
+                lacking = lacking + a.uses[:, m : len(self.tags)].dot(scene.doubt > 0)
+            R = R + lacking * self.spans[a.targets] ** 2
+        Q, r, shock = a.wanders.copy(), len(running), np.sqrt(a.fresh * scale)
+        Q[:r, :r] = self.correlation * np.outer(shock, shock) + a.eye * (switching * ~a.is_rate)
+        return Linearization(
+            a.A, a.zero, Q, residual, a.H * running[:, None], R,
+            np.hstack([by_now, a.eye * running]), np.hstack([by_before, 0 * a.eye]), a.lasting,
+        )  # fmt: skip
+
+    @cached_property
+    def _still(self) -> Floats:
+        """How far each tag that never moved may be from its value, and infinity for the others."""
+        return np.where(self.spans > 0, np.inf, np.append(self.floors, np.zeros(len(self.inputs))))
+
+    def is_novel(self, values: Floats, sd: Floats) -> bool:
+        if some(
+            (sd > 0) & (np.abs(values[: len(sd)] - self.extremes.mean(axis=0)) > np.ptp(self.extremes, axis=0) * 0.55)
+        ):
+            return True
+        if any(0 < sd[sensor] * 5 > (level - values[sensor]) * side for sensor, level, side in self.brims):
+            return True
+        coded, (first, one, second, other) = self.coded(values), self.unseen.T
+        moved = np.abs(values - self.typical) > self._still
+        return some(moved) or some((coded[first] == one) & (coded[second] == other))
+
+    def broken_rules(self, values: Floats) -> Mask:
+        broken = np.zeros(len(self.tags), bool)
+        for status, sensor, low, high, low_value in self.switches:
+            if values[sensor] > high if values[status] == low_value else values[sensor] < low:
+                broken[[status, sensor]] = not np.isnan(values[status])
+        return broken

@@ -1,0 +1,172 @@
+"""A nonlinear town is learned with no options, and then lived in and attacked. This guards the detector's accuracy."""
+
+import csv
+import json
+from copy import deepcopy
+
+import numpy as np
+import pytest
+
+import waterworks
+from helpers import columns, judge, stillwell
+from stillwell.core.pruning import Rule
+from stillwell.core.values import AlarmKind, Lie, Quality
+from stillwell.errors import BadInput
+from stillwell.formats.bundle import read_bundle
+from stillwell.formats.recording import Recording, parse_recording, recording_json
+from stillwell.formats.relations_file import RelationsFile, learned_model, relations_json
+from stillwell.localizer import load_detector
+
+DAY = 96
+ONSET, END, LENGTH = 2 * DAY, 3 * DAY, 4 * DAY
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("town")
+    path = waterworks.export(folder / "history.csv", waterworks.town(42 * DAY), waterworks.TOWN, 900)
+    assert stillwell("learn", path, "--out", folder / "bundle").exit_code == 0
+    return read_bundle(folder / "bundle")
+
+
+def kinds(verdicts):
+    return {alarm.kind for verdict in verdicts for alarm in verdict.alarms}
+
+
+def lies(honest, span):
+    """What one sensor tells from ONSET to END."""
+    during = honest[ONSET:END]
+    yield Lie.OFFSET, during + 0.3 * span
+    yield Lie.DRIFT, during - 0.6 * span * np.arange(1, DAY + 1) / DAY
+    yield Lie.FROZEN, 0 * during + honest[ONSET - 1]
+    yield Lie.REPLAYED, honest[ONSET - 130 : END - 130]
+
+
+def test_lies_are_named_and_removed_and_nobody_else_is_blamed(detector):
+    marks = []
+    for seed, tag in enumerate(["upper", "lower", "outlet", "suction", "street"], 1):
+        honest, i = waterworks.town(LENGTH, seed), detector.model.tags.index(tag)
+        span = detector.model.spans[i]
+        detector.restart()
+        assert not kinds(judge(detector, honest[:ONSET]))
+        memory = detector.memory
+        for _, told in lies(honest[:, i], span):
+            values, detector.memory = honest.copy(), deepcopy(memory)
+            values[ONSET:END, i] = told.round(2)
+            verdicts, added = judge(detector, values[ONSET:], start=ONSET), np.abs(values - honest)[ONSET:END, i]
+            during = [verdict for verdict, size in zip(verdicts, added, strict=False) if size > 0.05 * span]
+            errors = np.abs([verdict.corrected[i] for verdict in during] - honest[ONSET:END, i][added > 0.05 * span])
+            vouched = [v.bound[i] if v.sensor_qualities[i] == Quality.GOOD else np.inf for v in during]
+            named, blamed = np.mean([(tag in v.suspects, bool(set(v.suspects) - {tag})) for v in during], axis=0)
+            lingers = np.mean([bool(verdict.suspects) for verdict in verdicts[DAY + 12 :]])
+            marks.append((named, blamed, errors.mean() / added.mean(), np.mean(errors > vouched), lingers))
+    named, blamed, _, misled, lingers = np.mean(marks, axis=0)
+    assert named > 0.88
+    assert blamed < 0.03
+    assert np.median(marks, axis=0)[2] < 0.1
+    assert misled < 0.02
+    assert lingers < 0.03
+
+
+@pytest.mark.parametrize("change", [{}, {"demand": 1.2}, {"demand": 0.75}, {"speed": 0.995}], ids=str)
+def test_honest_life_raises_no_alarm_and_stays_good(detector, change):
+    verdicts = judge(detector, waterworks.town(10 * DAY, 7, **change))
+    assert not kinds(verdicts)
+    assert np.mean([verdict.quality is Quality.GOOD for verdict in verdicts]) > 0.95
+
+
+@pytest.mark.parametrize("kind", [Lie.FROZEN, Lie.REPLAYED])
+def test_a_sensor_that_nothing_checks_says_so_and_is_still_caught_copying(detector, kind):
+    values, (ph, upper) = waterworks.town(END, 8), columns(detector.model, "ph upper")
+    values[ONSET:, ph] = dict(lies(values[:, ph], 1))[kind]
+    verdicts = judge(detector, values)
+    calm = verdicts[ONSET - 1]
+    assert np.isnan(calm.bound[ph])
+    assert (calm.sensor_qualities[ph], calm.quality) == (Quality.DEGRADED, Quality.GOOD)
+    assert calm.bound[upper] < 0.4
+    assert [(alarm.tags, alarm.lies) for alarm in verdicts[-1].alarms] == [(("ph",), (kind,))]
+
+
+def test_trouble_in_one_place_changes_nothing_elsewhere(detector):
+    values, (ph, street) = waterworks.town(END, 9), columns(detector.model, "ph street")
+    values[ONSET + 40 :, street] += 1
+    alone = judge(detector, values)[-1]
+    values[ONSET:, ph] = values[ONSET - 1, ph]
+    detector.restart()
+    both = judge(detector, values)[-1]
+    assert (alone.suspects, both.suspects) == (("street",), ("street", "ph"))
+    assert both.corrected[:ph] == pytest.approx(alone.corrected[:ph], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("event", "near"),
+    [({"leak_from": ONSET}, "lower"), ({"stuck": range(ONSET, END)}, "booster_on")],
+    ids=["burst", "pump"],
+)
+def test_an_honest_mishap_is_a_mismatch_that_says_where_and_the_readings_stand(detector, event, near):
+    values = waterworks.town(END, 10, **event)
+    verdicts = judge(detector, values)
+    assert kinds(verdicts) == {AlarmKind.PROCESS_MISMATCH}
+    assert any(near in alarm.near for verdict in verdicts for alarm in verdict.alarms)
+    assert np.array([verdict.corrected for verdict in verdicts]) == pytest.approx(values[:, :9])
+
+
+def test_a_missing_reading_is_estimated_from_the_others(detector):
+    honest, (lower,) = waterworks.town(END, 11), columns(detector.model, "lower")
+    values = np.where(np.random.default_rng(0).random(honest.shape) < 0.03, np.nan, honest)
+    values[ONSET:, lower] = np.nan
+    verdicts = judge(detector, values)
+    errors, sds = np.array(
+        [(v.corrected[lower] - row[lower], v.sd[lower]) for v, row in zip(verdicts, honest, strict=True)]
+    )[ONSET:].T
+    assert not any(verdict.attack_alarm for verdict in verdicts)
+    assert np.abs(errors).mean() < 0.1
+    assert np.mean(np.abs(errors) < 3 * sds) > 0.97
+
+
+def test_a_status_with_a_third_value_is_an_instrument_fault(detector):
+    values = waterworks.town(ONSET, 12)
+    values[DAY:, -1] = 255
+    assert {(alarm.kind, alarm.tags) for v in judge(detector, values) for alarm in v.alarms} == {
+        (AlarmKind.INSTRUMENT_FAULT, ("booster_on",))
+    }
+
+
+def test_a_stored_memory_goes_on_exactly_as_the_original(detector, bundle):
+    values = waterworks.town(END, 13)
+    values[DAY:, 0] += 1
+    values[ONSET - 3 : ONSET + 3, 4] = np.nan
+    judge(detector, values[:ONSET])
+    twin = load_detector(bundle)
+    twin.memory = parse_recording(recording_json(Recording("", Rule.RISK, (), detector.memory, []))).memory
+    for ours, theirs in zip(*(judge(each, values[ONSET:], start=ONSET) for each in (detector, twin)), strict=True):
+        assert np.array_equal([ours.estimate, ours.bound], [theirs.estimate, theirs.bound], equal_nan=True)
+        assert ours.alarms == theirs.alarms != ()
+
+
+def test_the_report_and_the_replay_show_what_is_checked(bundle, tmp_path):
+    report = (bundle.folder / "report.html").read_text()
+    assert "while duty_on is 1, and 0 if not" in report
+    assert "booster_on is 1 whenever upper is under" in report
+    assert "<td>ph</td><td>not checked</td>" in report
+    path = waterworks.export(tmp_path / "day.csv", waterworks.town(DAY, 14), waterworks.TOWN, 900)
+    assert stillwell("replay", bundle.folder, path, "--out", tmp_path / "out").exit_code == 0
+    last = list(csv.DictReader((tmp_path / "out/day.csv").read_text().splitlines()))[-1]
+    assert [last[key] for key in ("quality.upper", "quality.ph", "bound.ph")] == ["good", "degraded", ""]
+    assert abs(float(last["expected.upper"]) - float(last["corrected.upper"])) < float(last["bound.upper"]) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"spans": [1.0]}, "spans: is 1, but must be 11"), ({"brims": [(9, 1.0, 1)]}, "a tag that it does not list")],
+)
+def test_relations_survive_their_file_and_parts_that_do_not_fit_are_refused(bundle, change, message):
+    text = (bundle.folder / "relations.json").read_text()
+    assert relations_json(bundle.model) == text
+    with pytest.raises(ValueError, match=message):
+        learned_model(RelationsFile.model_validate(json.loads(text) | change))
+
+
+def test_a_bundle_without_a_generator_says_how_to_get_one(bundle):
+    with pytest.raises(BadInput, match="train --history"):
+        bundle.generator()

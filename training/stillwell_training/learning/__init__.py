@@ -1,0 +1,1 @@
+"""From history to a bundle, with no torch."""

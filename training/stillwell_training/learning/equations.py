@@ -1,0 +1,43 @@
+"""Relations and switching rules in words that an engineer can check."""
+
+from stillwell.core.relations import Factor, Form, LearnedModel, Relation, Switch
+
+
+def name(model: LearnedModel, index: int) -> str:
+    if index < len(model.tags):
+        return model.tags[index]
+    brim = model.brims[index - len(model.tags)]
+    return f"[{model.tags[brim.sensor]} {'<' if brim.side > 0 else '>'} {brim.level:.4g}]"
+
+
+def _factor(model: LearnedModel, factor: Factor) -> str:
+    tag = name(model, factor.tag)
+    text = {Form.BEFORE: f"previous({tag})", Form.CHANGE: f"change({tag})", Form.SQUARE: f"{tag}·|{tag}|"}.get(
+        factor.form, tag
+    )
+    return f"({text} {'-' if factor.centre > 0 else '+'} {abs(factor.centre):.5g})" if factor.centre else text
+
+
+def equation(model: LearnedModel, relation: Relation) -> str:
+    """A status counts as 0 or 1."""
+    constant, parts = float(relation.weights[0]), []
+    for (first, second), weight in zip(relation.terms[1:], relation.weights[1:].tolist(), strict=True):
+        if not second.form:
+            constant, first = constant - weight * first.centre, first._replace(centre=0)
+        factors = " · ".join(_factor(model, factor) for factor in (first, second) if factor.form)
+        parts.append(f"{'-' if weight < 0 else '+'} {abs(weight):.4g} {factors}")
+    text = " ".join([f"{_factor(model, relation.target)} = {constant:.5g}", *parts])
+    return (
+        text
+        if relation.gate is None
+        else f"{text} while {name(model, relation.gate)} is 1, and {relation.rest:g} if not"
+    )
+
+
+def rule(model: LearnedModel, switch: Switch) -> str:
+    status, sensor = model.tags[switch.status], model.tags[switch.sensor]
+    other, unit = sum(model.statuses[status]) - switch.low_value, f" {model.units.get(sensor, '')}".rstrip()
+    return (
+        f"{status} is {switch.low_value:g} whenever {sensor} is under {switch.low:.4g}{unit}, "
+        f"and {other:g} whenever it is over {switch.high:.4g}{unit}"
+    )

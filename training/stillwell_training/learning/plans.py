@@ -1,0 +1,45 @@
+"""A plant that is ready to be tried out or trained on: its model, its thresholds, and where its runs come from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stillwell.core.linear import LinearModel
+from stillwell.core.model import Model
+from stillwell.core.tuning import Tuning
+from stillwell_training.learning.history import Cleaned
+from stillwell_training.learning.relations import learn_model
+from stillwell_training.learning.sources import Simulation, Source, split
+from stillwell_training.learning.switches import patience
+from stillwell_training.learning.thresholds import caution_for, honest_evidence
+from stillwell_training.learning.trials import affordable
+
+WATCHED, STRETCHES = 16_000, 4  # samples of history that set the thresholds, and the stretches that they come in
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: Model
+    tuning: Tuning
+    learning: Source
+    held_out: Source
+    seed: int = 0
+    effort: float = 1.0
+    use_generator: bool = True
+
+    @classmethod
+    def simulated(cls, model: LinearModel, alarms_a_month: float = 1) -> "Plan":
+        tuning = replace(Tuning.untuned(model), caution=caution_for(model, [], alarms_a_month))
+        return cls(model, tuning, Simulation(model), Simulation(model))
+
+
+def learned_plan(history: Cleaned, alarms_a_month: float = 1) -> Plan:
+    """The relations and thresholds come from all of the history. Only the networks have its last part held out."""
+    model, values = learn_model(history), history.values
+    most = affordable(model, WATCHED)
+    stretches = (
+        [values] if len(values) <= most else [part[: most // STRETCHES] for part in np.array_split(values, STRETCHES)]
+    )
+    caution = caution_for(model, [peak for part in stretches for peak in honest_evidence(model, part)], alarms_a_month)
+    tuning = replace(Tuning.untuned(model), caution=caution, patience=patience(values[:, : len(model.sensors)]))
+    return Plan(model, tuning, *split(values, history.resolution[: len(model.sensors)]))

@@ -1,0 +1,97 @@
+"""The habits of the controllers and the instruments: when a status switches, and how long a reading repeats."""
+
+import numpy as np
+
+from stillwell.core.model import Floats, Indices
+from stillwell.core.relations import Brim, Switch
+
+FEWEST_SWITCHES = 12  # each way
+FEWEST_AT_BRIM = 30  # samples
+SEEN = 3  # samples in which two statuses must have had a pair of values for it to be familiar
+MARGIN = 0.03  # share of a sensor's span, beyond the history's extremes, at which a rule is broken
+SMOOTH = 0.6  # share of its span that a level may move in a sample; a flow moves all of it
+SHARPNESS = 0.25  # share of its span within which a sensor must be at most starts, and at most stops
+PATIENCE = np.array([[1.3], [1.2]])  # times the history's longest
+
+
+def find_switches(values: Floats, coded: Floats, statuses: Indices, spans: Floats, m: int) -> list[Switch]:
+    """A rule holds if the sensor is at one end of a band whenever the status turns on, and at the other for off."""
+    found, steps = [], np.nan_to_num(np.abs(np.diff(coded[:, :m], axis=0)))
+    levels = np.flatnonzero(np.quantile(steps, 0.99, axis=0) < SMOOTH * spans[:m]).tolist()
+    for status in statuses.tolist():
+        turns = np.diff(coded[:, status], prepend=np.nan)
+        if min(np.count_nonzero(turns == 1), np.count_nonzero(turns == -1)) < FEWEST_SWITCHES:
+            continue
+        fits = []
+        for sensor in levels:
+            y, known = coded[:, sensor], ~np.isnan(coded[:, sensor] + np.roll(coded[:, sensor], 1))
+            if min(np.count_nonzero(known & (turns == way)) for way in (1, -1)) < FEWEST_SWITCHES:
+                continue
+            for low_state, way in ((1, 1), (0, -1)):
+                # The level turns round within the period, so take the nearer of the readings on either side.
+                starts = np.minimum(y, np.roll(y, 1))[known & (turns == way)]
+                stops = np.maximum(y, np.roll(y, 1))[known & (turns == -way)]
+                low = np.nanquantile(y[coded[:, status] != low_state], 0.001)
+                high = np.nanquantile(y[coded[:, status] == low_state], 0.999)
+                blur = max(np.quantile(starts, 0.8) - low, high - np.quantile(stops, 0.2)) / spans[sensor]
+                jump = np.median(np.abs(y - np.roll(y, 1))[known & (np.abs(turns) == 1)])
+                if blur < SHARPNESS and np.median(stops) - np.median(starts) > 2 * jump:
+                    margin = (MARGIN + max(blur, 0) / 2) * spans[sensor]
+                    low_value = float(values[coded[:, status] == low_state, status][0])
+                    fits.append(
+                        (
+                            blur,
+                            Switch(
+                                status,
+                                sensor,
+                                float(max(np.nanmin(y[coded[:, status] == 1 - low_state]), low - 3 * margin) - margin),
+                                float(min(np.nanmax(y[coded[:, status] == low_state]), high + 3 * margin) + margin),
+                                low_value,
+                            ),
+                        )
+                    )
+        found += [min(fits)[1]] if fits else []
+    return found
+
+
+def find_brims(readings: Floats, quantum: Floats) -> tuple[Brim, ...]:
+    """A full or empty tank shows as a level that now and then stays at one end of its range."""
+    found = []
+    for k, column in enumerate(readings.T):
+        y = column[~np.isnan(column)]
+        noise, span = max(np.median(np.abs(np.diff(y, 2))) / 1.65, quantum[k] / 2), np.ptp(y)
+        for end, side in (
+            ((y.min(), -1), (y.max(), 1))
+            if np.quantile(np.abs(np.diff(y)), 0.999) < span / 4 and noise < span / 50
+            else ()
+        ):
+            at, beside = (np.count_nonzero(np.abs(np.abs(y - end) - offset * noise) < 3 * noise) for offset in (3, 9))
+            if 2 * beside + FEWEST_AT_BRIM < at < 0.9 * len(y):
+                found.append(Brim(k, float(np.median(y[np.abs(y - end) < 6 * noise]) - 3.5 * noise * side), side))
+    return tuple(found)
+
+
+def unseen_pairs(coded: Floats, statuses: Indices) -> Indices:
+    states = np.stack([coded[:, statuses] == 0, coded[:, statuses] == 1], axis=2).reshape(len(coded), -1)
+    counts = states.T.astype(np.float32) @ states
+    first, second = np.nonzero(counts < SEEN)
+    pairs = np.column_stack([statuses[first // 2], first % 2, statuses[second // 2], second % 2])
+    return np.asarray(pairs[first // 2 < second // 2])
+
+
+def patience(readings: Floats) -> Floats:
+    """(2, m): the repeated samples, and the changes that repeat an earlier stretch, that honest readings may reach."""
+    longest = np.zeros((2, readings.shape[1]))
+    for k, column in enumerate(readings.T):
+        y = column[~np.isnan(column)]
+        (changes,) = np.diff(y, prepend=np.nan).nonzero()
+        runs, held = np.diff(changes, append=len(y)), y[changes]
+        longest[0, k] = (runs[held != 0] - 1).max(initial=0) if len(changes) > 1 else np.inf
+        # Stretches of one more run are told apart by numbering the pairs of a stretch and the run after it.
+        symbols = np.unique(held + 1j * runs, return_inverse=True)[1]
+        stretches, length = symbols, 1
+        while len(np.unique(stretches)) < len(stretches) and length < 64:
+            stretches = np.unique(stretches[:-1] * len(symbols) + symbols[length:], return_inverse=True)[1]
+            length += 1
+        longest[1, k] = length if length < 64 else np.inf
+    return np.asarray(np.minimum(PATIENCE * longest + [[1], [0]], 1e9))

@@ -1,0 +1,34 @@
+"""Worker processes, for the runs of the detector that learning and training need."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+from multiprocessing import get_context, parent_process
+from threading import Thread
+
+from threadpoolctl import threadpool_limits
+
+MOST_WORKERS = 4
+
+
+@contextmanager
+def workers() -> Iterator[Executor]:
+    count = min(len(os.sched_getaffinity(0)), MOST_WORKERS)
+    with ProcessPoolExecutor(count, get_context("spawn"), initializer=_start_worker) as pool:
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _start_worker() -> None:
+    """It uses one thread, and does not outlive a parent that is killed."""
+
+    def follow_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    threadpool_limits(1)
+    Thread(target=follow_parent, daemon=True).start()

@@ -1,0 +1,1 @@
+"""The generator, the localizer and the diagnoser. These need torch."""
