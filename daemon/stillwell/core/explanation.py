@@ -87,10 +87,15 @@ class Explanation:
         return less_lies(self.values, self.slots, self.x[self.sizes], len(model.sensors))
 
     def pattern(self, m: int) -> Floats:
-        """(slots, 2): the lies' sizes, and what their rates add over a window. One attacker moves them all together."""
+        """(slots, 2): the lies' sizes, and what their rates add over a window. One attacker moves them all together.
+
+        It sets the rates' own noise, so a rate counts only as far as the lie has moved, or it would feed on itself.
+        """
         n, is_lie = self.sizes.start, (self.slots["fault"] < m) & ~self.slots["gap"]
         together: Floats = (is_lie & (is_lie.sum() > 1)).astype(float)
-        return np.column_stack([together * self.x[n::3], together * HORIZON * self.x[n + 2 :: 3]])
+        size, before, rate = self.x[n::3], self.x[n + 1 :: 3], self.x[n + 2 :: 3]
+        most = np.abs(size) + np.abs(before)
+        return np.column_stack([together * size, together * HORIZON * rate.clip(-most, most)])
 
     def costing(self, cost: float) -> "Explanation":
         return replace(self, weight=self.weight - cost)

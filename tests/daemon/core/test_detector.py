@@ -154,6 +154,16 @@ def test_a_suspected_group_is_named_only_on_physical_evidence_where_a_state_is_h
     assert len(judge(suspicious, values)[-1].suspects) == (4 if lie else 0)
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_noise_on_half_of_the_sensors_leaves_the_filter_bounded(detector, seed):
+    levels, values = tanks_run(400, seed)
+    rng = np.random.default_rng(seed)
+    values[100:, rng.permutation(40)[:20]] += rng.normal(0, 0.2, (300, 20))
+    verdicts = judge(detector, values)
+    assert all(np.abs(each.x[each.sizes.start :]).max() < 10 for each in detector.memory.beam)
+    assert misled(verdicts, levels) < 0.05
+
+
 def test_an_input_that_is_lost_for_a_sample_accuses_nobody(detector):
     levels, values = tanks_run(500, 14)
     values[100:, 43] = np.nan
