@@ -110,6 +110,21 @@ def _by_sensor(costs: Costs, values: Floats, otherwise: float) -> Floats:
     return every
 
 
+def _outvoted(costs: Costs, best: Explanation) -> Mask:
+    """The sensors that are accused of a slow lie, though it is credible that the others of their state crept instead.
+
+    The beam is too short to hold that rival for every state. The more sensors lie, the likelier is each accomplice.
+    """
+    slots, m = best.slots, len(costs.model.sensors)
+    lies = (slots["fault"] < m) & ~slots["gap"]
+    effect = costs.model.faults.courses[slots["fault"][:, None], costs.fakes] * lies[:, None]  # (slots, states)
+    more = costs.counts[costs.fakes] - 2 * np.count_nonzero(effect, axis=0)
+    price = more * np.log((m + 1 - lies.sum()) / (1 + lies.sum()))
+    against = best.x[best.sizes, None] ** 2 * best.bank.information[-1, costs.fakes] / 2
+    credible = (against < (-np.log(CREDIBLE) - price) * effect**2).any(axis=1) & (slots["onset"] < slots["found"])
+    return np.bincount(slots["fault"][credible], minlength=m) > 0
+
+
 def assess(costs: Costs, scene: Scene, beam: Sequence[Explanation], posterior: Posterior) -> Assessment:
     model, best, m, count = costs.model, beam[0], len(scene.readings), len(costs.sensors)
     faults, sight, chances = model.faults, model.sight, posterior.chances
@@ -146,6 +161,8 @@ def assess(costs: Costs, scene: Scene, beam: Sequence[Explanation], posterior: P
     else:
         degraded = variance > np.minimum(WIDE**2 * model.least_variance, WIDE * variances[0])
         degraded |= model.sees.any(axis=0) & ~kept.dot(model.sees) | posterior.changed[0, :m].dot(model.sees)
+        if len(best.slots):
+            degraded |= (_outvoted(costs, best) & posterior.material[0, :m]).dot(model.sees)
         counts = model.critical_states
     if model.relates_readings:  # the others' word takes some of the noise out of a reading
         share = np.minimum(model.least_variance * _by_sensor(costs, information[0], 0), 0.9) * kept

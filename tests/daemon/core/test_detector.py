@@ -8,6 +8,7 @@ import pytest
 
 from helpers import columns, judge, tanks_run
 from stillwell.core.detector import Detector
+from stillwell.core.linear import LinearModel
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import AlarmKind, Quality
 from stillwell.formats.bundle import read_bundle
@@ -252,3 +253,17 @@ def test_a_copy_of_the_memory_goes_on_exactly_as_the_original(detector, bundle):
     for ours, theirs in zip(judge(detector, values[250:]), judge(twin, values[250:]), strict=True):
         assert np.array_equal(ours.estimate, theirs.estimate)
         assert ours.alarms == theirs.alarms
+
+
+def test_a_slow_lie_by_the_majority_is_not_good_where_demand_could_hide_it():
+    """One tank with an unknown demand. The readings cannot tell which side of the vote has crept."""
+    fixed = {"offset": np.zeros(2), "critical": np.array([[1.0, 0]]), "setpoint": np.zeros(2)}
+    model = LinearModel(
+        0.01, ("level", "demand"), ("valve",), tuple("abcd"), A=np.array([[0.995, 1], [0, 0.998]]), B=np.zeros((2, 1)),
+        B_next=np.zeros((2, 1)), C=np.tile([1.0, 0], (4, 1)), Q=np.diag([1e-6, 1e-8]), R=1e-4 * np.eye(4), **fixed,
+    )  # fmt: skip
+    values = np.column_stack([np.random.default_rng(0).normal(0, 0.01, (600, 4)), np.zeros(600)])
+    values[200:, :3] += np.linspace(0, 0.1, 400)[:, None]
+    verdicts = judge(Detector(model, Tuning.untuned(model)), values)
+    assert verdicts[199].quality == Quality.GOOD
+    assert misled(verdicts[400:], np.zeros((200, 2))) < 0.05
