@@ -158,16 +158,16 @@ def assess(costs: Costs, scene: Scene, beam: Sequence[Explanation], posterior: P
     if model.relates_readings:
         degraded = doubted | ~checked
         counts = model.critical_states | (not some(model.critical_states)) & (checked | (~kept & (faults.span > 0)))
+        # The others' word takes some of the noise out of a reading.
+        share = np.minimum(model.least_variance * _by_sensor(costs, information[0], 0), 0.9) * kept
+        estimate = estimate - share * _by_sensor(costs, sizes[0], 0)
+        variance = variance + (1 - share) * model.least_variance
     else:
         degraded = variance > np.minimum(WIDE**2 * model.least_variance, WIDE * variances[0])
         degraded |= model.sees.any(axis=0) & ~kept.dot(model.sees) | posterior.changed[0, :m].dot(model.sees)
         if len(best.slots):
             degraded |= (_outvoted(costs, best) & posterior.material[0, :m]).dot(model.sees)
         counts = model.critical_states
-    if model.relates_readings:  # the others' word takes some of the noise out of a reading
-        share = np.minimum(model.least_variance * _by_sensor(costs, information[0], 0), 0.9) * kept
-        estimate = estimate - share * _by_sensor(costs, sizes[0], 0)
-        variance = variance + (1 - share) * model.least_variance
     qualities = np.where(unknown, Quality.UNAVAILABLE, degraded).astype(np.int8)
     sensor_qualities = (doubted | ~checked | model.sees.dot(degraded)).astype(np.int8)
     sd = np.sqrt(variance)

@@ -59,9 +59,13 @@ def read_model(path: Path) -> LinearModel:
         return _checked(file)
 
 
+def listed(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """With arrays as lists."""
+    return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in fields.items()}
+
+
 def model_json(model: LinearModel) -> str:
-    fields = {name: getattr(model, name) for name in ModelFile.model_fields if name != "format"}
-    plain = {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in fields.items()}
+    plain = listed({name: getattr(model, name) for name in ModelFile.model_fields if name != "format"})
     plain["regimes"] = []
     if regimes := model.regimes:
         for which, value, Q in zip(regimes.inputs, regimes.values, regimes.Q, strict=True):

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from stillwell.core.relations import Brim, Factor, Form, LearnedModel, Noise, Relation, Switch
 from stillwell.formats.files import Strict
-from stillwell.formats.model_file import Matrix, Names, check_tags, covariance, shaped
+from stillwell.formats.model_file import Matrix, Names, check_tags, covariance, listed, shaped
 
 Index = Annotated[int, Field(ge=0)]  # into the sensors, the inputs and then the brims
 Size = Annotated[float, Field(ge=0)]
@@ -66,11 +66,8 @@ class RelationsFile(Strict):
 
 
 def relations_json(model: LearnedModel) -> str:
-    def plain(fields: dict[str, object]) -> dict[str, object]:
-        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in fields.items()}
-
-    fields = plain({name: getattr(model, name) for name in RelationsFile.model_fields if name != "format"})
-    fields["relations"] = [plain(asdict(relation)) for relation in model.relations]
+    fields = listed({name: getattr(model, name) for name in RelationsFile.model_fields if name != "format"})
+    fields["relations"] = [listed(asdict(relation)) for relation in model.relations]
     fields["gradual_floors"] = [floor if np.isfinite(floor) else None for floor in model.gradual_floors.tolist()]
     return RelationsFile.model_validate({"format": 2} | fields).model_dump_json()
 
