@@ -56,7 +56,8 @@ def test_an_alarm_and_its_distrust_survive_a_restart_and_the_incident_replays(tm
         assert site.suspects() == liars
         assert 0.3 < site.metrics()["stillwell_estimate", "h5"] < 0.7
         site.inject("stop")
-        eventually(lambda: site.listener.latest("alarm")["event"] == "cleared")
+        published = site.listener.messages["alarm"]
+        eventually(lambda: ("sensor_inconsistent", "cleared") in [(each["alarm"], each["event"]) for each in published])
         site.daemon.stop()
 
     events = [event for event in journal(site) if event["alarm"] == "sensor_inconsistent"]
