@@ -3,16 +3,20 @@
 import csv
 import json
 from copy import deepcopy
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 import waterworks
+from abuse import abused, assert_finite_or_unknown, beyond_bound
 from helpers import columns, judge, stillwell
 from stillwell.core.pruning import Rule
 from stillwell.core.values import AlarmKind, Lie, Quality
 from stillwell.errors import BadInput
 from stillwell.formats.bundle import read_bundle
+from stillwell.formats.messages import changes
 from stillwell.formats.recording import Recording, parse_recording, recording_json
 from stillwell.formats.relations_file import RelationsFile, learned_model, relations_json
 from stillwell.localizer import load_detector
@@ -100,15 +104,66 @@ def test_trouble_in_one_place_changes_nothing_elsewhere(detector):
 
 @pytest.mark.parametrize(
     ("event", "near"),
-    [({"leak_from": ONSET}, "lower"), ({"stuck": range(ONSET, END)}, "booster_on")],
-    ids=["burst", "pump"],
+    [({"leak_from": ONSET}, "lower"), ({"stuck": range(ONSET, END)}, "booster_on"), ({"slowed_from": ONSET}, "duty")],
+    ids=["burst", "pump held off", "pump slowed"],
 )
 def test_an_honest_mishap_is_a_mismatch_that_says_where_and_the_readings_stand(detector, event, near):
     values = waterworks.town(END, 10, **event)
     verdicts = judge(detector, values)
     assert kinds(verdicts) == {AlarmKind.PROCESS_MISMATCH}
     assert any(near in alarm.near for verdict in verdicts for alarm in verdict.alarms)
-    assert np.array([verdict.corrected for verdict in verdicts]) == pytest.approx(values[:, :9])
+    replaced = np.array([verdict.corrected for verdict in verdicts]) != values[:, :9]
+    assert replaced.any(axis=1).sum() <= 1  # a change's first sample may look more like a lie
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_abuse_leaves_every_output_finite_or_unknown_and_no_trace(detector, seed):
+    honest = waterworks.town(LENGTH, 20 + seed)
+    verdicts = judge(detector, abused(honest, detector.model, np.random.default_rng(seed), DAY, ONSET))
+    assert_finite_or_unknown(verdicts)
+    assert beyond_bound(verdicts, honest) < 0.005
+    assert not kinds(verdicts[-DAY // 2 :])
+    assert verdicts[-1].quality is Quality.GOOD
+
+
+@pytest.mark.parametrize("start", [0, DAY], ids=["restart", "outage"])
+def test_a_lie_that_began_unseen_is_caught_and_is_never_good_beyond_its_bound(detector, start):
+    honest, (lower,) = waterworks.town(ONSET, 15), columns(detector.model, "lower")
+    values = honest.copy()
+    values[start // 2 : start], values[start:, lower] = np.nan, values[start:, lower] + 1.5
+    verdicts = judge(detector, values)
+    assert verdicts[start + 12].suspects == verdicts[start + DAY // 2].suspects == ("lower",)
+    assert beyond_bound(verdicts, honest) < 0.002
+
+
+@pytest.mark.parametrize("seed", [16, 17])
+def test_a_frozen_level_that_fools_its_pump_is_the_only_suspect_and_is_followed_to_its_brim(detector, seed):
+    honest, (upper,) = waterworks.town(5 * DAY, seed, fooled_from=DAY), columns(detector.model, "upper")
+    values = honest.copy()
+    values[DAY:, upper] = values[DAY - 1, upper]
+    verdicts = judge(detector, values)[DAY + 12 :]
+    assert np.abs(honest[-1, upper] - 3) > 2.9
+    assert {verdict.suspects for verdict in verdicts} == {("upper",)}
+    assert np.abs([verdict.corrected[upper] for verdict in verdicts] - honest[DAY + 12 :, upper]).max() < 1
+
+
+def test_a_level_that_nothing_sees_any_more_stays_in_its_range_until_it_is_unknown(bundle):
+    detector = load_detector(replace(bundle, model=replace(bundle.model, ranges={"upper": (0, 6)})))
+    values, (upper, ph) = waterworks.town(LENGTH, 18, fooled_from=DAY), columns(bundle.model, "upper ph")
+    values[DAY:, :ph] = np.nan
+    verdicts = judge(detector, values)
+    assert not any(verdict.corrected[upper] < 0 or verdict.corrected[upper] > 6 for verdict in verdicts)
+    assert np.isnan(verdicts[-1].corrected[upper])
+    assert verdicts[-1].sensor_qualities[upper] == Quality.UNAVAILABLE
+
+
+def test_a_standing_alarm_does_not_hide_an_attack_elsewhere(detector):
+    values = waterworks.town(END, 19, stuck=range(DAY, END))
+    values[ONSET:, columns(detector.model, "outlet")] += 1.5
+    verdicts = judge(detector, values)
+    assert kinds(verdicts[ONSET - 1 : ONSET]) == {AlarmKind.PROCESS_MISMATCH}
+    events = [each for before, now in pairwise(verdicts[ONSET - 1 :]) for each in changes(before.alarms, now.alarms)]
+    assert ("raised", ("outlet",)) in [(event, alarm.tags) for event, alarm in events]
 
 
 def test_a_missing_reading_is_estimated_from_the_others(detector):

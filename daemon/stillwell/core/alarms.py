@@ -10,6 +10,7 @@ from stillwell.core.posterior import Posterior
 from stillwell.core.values import Alarm, AlarmKind, Sample, Status
 
 SURE, DOUBTED = 0.9, 0.3  # the chance above which an alarm may be raised, and below which it may clear
+LONG_WAIT_S = 3600
 
 
 def raise_delay(model: Model) -> int:
@@ -70,13 +71,15 @@ def update_alarms(model: Model, memory: AlarmMemory, sample: Sample, posterior: 
     delay, hold, status = raise_delay(model), clear_delay(model), sample.status
     read = status == Status.OK
     seen = np.full(len(read), some(read[: len(model.sensors)]))
-    # A copy or a broken rule has taken some samples to show already. A mismatch waits, so that a sensor can be named.
+    # A copy or a broken rule has taken some samples to show already. A mismatch waits, so that a sensor can be named,
+    # unless each sample is a long wait in itself.
+    waits = model.period_s < LONG_WAIT_S
     lying, honest = posterior.lying > SURE, (posterior.suspect < DOUBTED) & warm
     named.update(posterior.onset, lying, honest, read & seen, np.where(posterior.copied, delay // 2, delay), hold)
-    troubled = posterior.unexplained(named.active | lying)
+    troubled = posterior.unexplained(named.active | (lying & waits))
     holds = (troubled > SURE) & (posterior.broken | (not posterior.novel))
     known = holds | (seen & (not some(mismatch.active & ~read)))
-    delays = np.where(posterior.broken, delay // 2, 2 * delay - 1)
+    delays = np.where(posterior.broken | (not waits), delay // 2, 2 * delay - 1)
     mismatch.update(posterior.onset, holds, (troubled < DOUBTED) & warm, known, delays, hold)
     if not (
         some(status)

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillwell.core import priors
-from stillwell.core.model import Floats, Indices, Model
+from stillwell.core.model import Floats, Indices, Mask, Model
 
 Singles = NDArray[np.floating[Any]]  # float32 is twice as fast, and ample for a test
 
 SPANS = np.array([0.0, 4, 16, 64, 256])  # samples: the time constants of that growth, of which the first is a jump
+SMOOTH = 3  # of those: over less, the course of a slow lie is too noisy to be held against the dynamics
 FADE = SPANS / (SPANS + 1)
 # The cosine between two such exponentials, as sequences in time.
 ALIKE = np.sqrt(np.outer(1 - FADE**2, 1 - FADE**2)) / (1 - np.outer(FADE, FADE))
@@ -39,10 +40,23 @@ class Bank(NamedTuple):
     signature: Singles  # (residuals, spans, courses): its effect on the last whitened innovation
 
     @classmethod
-    def start(cls, model: Model, states: int, residuals: int) -> "Bank":
-        shape = len(spans_of(model)), model.faults.courses.shape[1]
+    def start(cls, states: int, residuals: int, *shape: int) -> "Bank":
         return cls(
             np.zeros(shape), np.zeros(shape), *(np.zeros((rows, *shape), np.float32) for rows in (states, residuals))
+        )
+
+    def of_states(self, kept: Mask, added: int = 0) -> "Bank":
+        """For a filter that has lost some states, or gained some."""
+        more = np.zeros((added, *self.score.shape), np.float32)
+        return self._replace(shift=np.concatenate([self.shift[kept], more]))
+
+    def measured(self, H: Floats, innovation: Floats, gain: Floats) -> "Bank":
+        """After a further update within the sample. All three are whitened."""
+        signature = np.tensordot(H.astype(np.float32), self.shift, 1)
+        return self._replace(
+            score=self.score + np.tensordot(innovation, signature, 1),
+            information=self.information + np.einsum("rsc,rsc->sc", signature, signature),
+            shift=self.shift - np.tensordot(gain.T.astype(np.float32), signature, 1),
         )
 
     @property

@@ -6,23 +6,25 @@ from dataclasses import replace
 import numpy as np
 
 from stillwell.core import priors
-from stillwell.core.bank import FADE, SPANS
+from stillwell.core.bank import FADE, SMOOTH, SPANS, Bank, Singles
 from stillwell.core.costs import Costs
 from stillwell.core.explanation import Explanation
-from stillwell.core.model import HORIZON, Floats, Indices, Model, Scene
+from stillwell.core.model import Floats, Indices, Model, Scene
 
 HOPE = 7.0  # nats behind its parent, within which a rival is worth a filter
 
 
 def shifted(
-    model: Model, scene: Scene, parent: Explanation, span: int, courses: Indices, sizes: Floats, covariance: Floats
-) -> Explanation:
-    """Given that these faults have grown over `span` to these sizes."""
+    model: Model, scene: Scene, parent: Explanation, span: int, courses: Indices, sizes: Floats, covariance: Floats,
+    left: Singles | None = None,
+) -> Explanation:  # fmt: skip
+    """Given that these faults have grown over `span` to these sizes, and `left` these errors if not the bank's."""
     directions = model.faults.courses[:, courses]
     faults = np.flatnonzero(directions.any(axis=1))
     child, places = parent.opened(faults, scene.time)
     rows, slots, directions = child.sizes.start + 3 * places, child.slots.copy(), directions[faults]
-    shift, turn = child.bank.shift[:, span, courses].astype(float), np.zeros((len(child.x), len(courses)))
+    shift, turn = np.zeros((2, len(child.x), len(courses)))
+    shift[: len(parent.x)] = parent.bank.shift[:, span, courses] if left is None else left
     shift[rows] += directions
     shift[rows + 1] += directions * FADE[span]
     turn[rows + 2] = directions * (1 - FADE[span]) * bool(span) / 2  # between a step's rate and an exponential's
@@ -32,7 +34,16 @@ def shifted(
     slots["presence"][places] = np.maximum(slots["presence"][places], 2 * priors.FADED)
     if len(faults) == len(courses):  # what had to be revised is livelier than was thought
         slots["liveliness"][places] += (places < len(parent.slots)) * directions.dot(sizes) ** 2 / (4 * SPANS[span] + 4)
-    return replace(child, x=child.x + shift.dot(sizes), P=P, slots=slots, bank=child.bank.less(span, courses, sizes))
+    slots["smooth"][places] += directions.dot(sizes) / 2 * (places >= len(parent.slots))
+    bank, known = child.bank.less(span, courses, sizes), parent.effects(model).any(axis=0)
+    slow = min(max(span, SMOOTH), len(bank.score) - 1)
+    mirror = Bank(
+        *(
+            np.where(known, own, new[..., slow, None, :][..., model.fakes])
+            for own, new in zip(child.mirror, bank, strict=True)
+        )
+    )
+    return replace(child, x=child.x + shift.dot(sizes), P=P, slots=slots, bank=bank, mirror=mirror)
 
 
 def grown(model: Model, scene: Scene, parent: Explanation, span: int, courses: Indices) -> Explanation:
@@ -51,18 +62,16 @@ def grown(model: Model, scene: Scene, parent: Explanation, span: int, courses: I
 
 
 def creeps(costs: Costs, scene: Scene, parent: Explanation, rivals: int) -> Iterator[Explanation]:
-    """The parent, or the likeliest faults to have crept into it; each with its mirror."""
+    """The parent, or the likeliest faults to have crept into it."""
     gains = costs.gains(scene, parent)[1:]  # a jump has had its chance
     spans, best = gains.argmax(axis=0) + 1, gains.max(axis=0)
     if best.max() <= 0 or not len(parent.faults):  # otherwise a child takes its place, and can give the fault up again
         yield parent
-        yield from mirrors(costs, scene, parent, 0)
     if best.max() > 0:
         order, prices = np.argsort(-best)[:rivals], costs.of(scene, parent)
         for course in order[best[order] > max(best.max() - HOPE, -HOPE / 2)]:
             child = grown(costs.model, scene, parent, span := int(spans[course]), np.array([course]))
-            yield (child := child.costing(prices[span, course]))
-            yield from mirrors(costs, scene, child, span)
+            yield child.costing(prices[span, course])
 
 
 def proposed(costs: Costs, scene: Scene, parent: Explanation, courses: Indices) -> Iterator[Explanation]:
@@ -75,35 +84,3 @@ def proposed(costs: Costs, scene: Scene, parent: Explanation, courses: Indices) 
             child = grown(costs.model, scene, parent, span, courses).costing(cost)
             if child.weight > parent.weight - HOPE / 2:
                 yield child
-
-
-def mirrors(costs: Costs, scene: Scene, parent: Explanation, span: int) -> Iterator[Explanation]:
-    """Perhaps the accused sensors of a state are the honest ones, and the rest agree on a lie.
-
-    The readings fit both alike, so only the dynamics and the count of liars can tell. A lie that was found just now
-    grew over `span`. For an older one the course is no longer known.
-    """
-    model, slots = costs.model, parent.slots
-    if not (len(costs.fakes) and len(slots)):
-        return
-    size, variance = parent.x[parent.sizes], np.abs(parent.P.diagonal()[parent.sizes]) + 1e-300
-    effect = model.faults.courses[slots["fault"][:, None], costs.fakes] * ~slots["gap"][:, None]  # (slots, states)
-    floor = model.faults.floor[slots["fault"]] ** 2
-    calm = slots["liveliness"] < floor
-    slot, state = ((effect != 0) & (calm & (size**2 > 4 * variance))[:, None]).nonzero()
-    if not len(slot):
-        return
-    shift, course, effect = -size[slot] / effect[slot, state], costs.fakes[state], effect[:, state]
-    cleared = (effect != 0) & ((size[:, None] + effect * shift) ** 2 < ((8 * variance + floor / 4) * calm)[:, None])
-    more = 1 + costs.counts[course] - np.count_nonzero(effect, axis=0) - cleared.sum(axis=0)
-    price = np.minimum(priors.ACCOMPLICE * more, priors.UNWITNESSED if scene.age < HORIZON else np.inf)
-    ratios = parent.bank.ratios(shift, course)
-    gains, fresh = ratios - np.maximum(price, 0) - priors.HINDSIGHT, slots["found"][slot] == scene.time
-    gains[span, fresh] = (ratios[span] - price)[fresh]
-    span, k = map(int, np.unravel_index(gains.argmax(), gains.shape))
-    if gains[span, k] > -HOPE:
-        spread = 1 / (parent.bank.information[span, course[k]] + 1 / (100 * variance[slot[k]]))
-        child = shifted(model, scene, parent, span, course[[k]], shift[[k]], np.array([[spread]])).costing(
-            -gains[span, k]
-        )
-        yield child.cleared(np.append(cleared[:, k], np.zeros(len(child.slots) - len(slots), bool)))

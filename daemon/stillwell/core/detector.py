@@ -18,7 +18,7 @@ from stillwell.core.model import HORIZON, Floats, Model, Scene, some
 from stillwell.core.posterior import assess, weigh
 from stillwell.core.pruning import prune
 from stillwell.core.scenes import Context, follow, set_scene
-from stillwell.core.tracker import best_of, track
+from stillwell.core.tracker import best_of, reconsidered, track
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import Alarm, AlarmKind, Lie, Quality, Sample, Status, Verdict, suspects_in
 
@@ -98,15 +98,16 @@ class Detector:
         scene = set_scene(model, memory.context, sample, frozen | replayed, last)
         memory.beam = self._track(scene)
         self._localize(scene)
+        memory.beam, rivals = reconsidered(model, scene, memory.beam)
         best = memory.beam[0]
         follow(model, memory.context, scene, last, best)
 
         lasts = model.samples(priors.BROKEN_S, 2, 1000)
         memory.broken = np.where(model.broken_rules(sample.values), lasts, np.maximum(memory.broken - 1, 0))
         copied_for = np.where(frozen, memory.tape.still, memory.tape.matched * replayed)
-        posterior = weigh(model, scene, memory.beam, copied_for, memory.broken > 0)
+        posterior = weigh(model, scene, rivals, copied_for, memory.broken > 0)
         update_alarms(model, memory.alarms, sample, posterior, warm=scene.age >= HORIZON)
-        found = assess(costs, scene, memory.beam, posterior)
+        found = assess(costs, scene, rivals, posterior)
 
         memory.dark = 0 if some(sample.status[:m] == Status.OK) else memory.dark + 1
         if scene.age < HORIZON - 1 or memory.dark >= min(raise_delay(model), HORIZON):
@@ -138,7 +139,7 @@ class Detector:
     def _screened(self, sample: Sample) -> Sample:
         """A value outside its range, or a status with a third value, is an instrument's fault."""
         model, m = self.model, len(self.model.sensors)
-        bad = (sample.values < model.limits[0]) | (sample.values > model.limits[1])
+        bad = (sample.values < model.plausible[0]) | (sample.values > model.plausible[1])
         if model.statuses:
             bad[m:] |= np.abs(sample.values[m:] - model.levels).min(axis=0) > 0
         if not some(bad):

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import lapack
 
 from stillwell.core import priors
-from stillwell.core.bank import Bank
+from stillwell.core.bank import Bank, spans_of
 from stillwell.core.model import HORIZON, Floats, Indices, Mask, Model, Scene
 
 SLOT = np.dtype(
@@ -26,9 +27,19 @@ SLOT = np.dtype(
         ("liveliness", float),  # the variance that a sample adds to its size
         ("presence", float),  # the recent mean square of its size, in its own sd
         ("swing", float),  # the same in its own units
+        ("smooth", float),  # its size, without the noise of its estimate
     ]
 )
 Slots = NDArray[Any]
+
+
+def whitener(S: Floats) -> Floats:
+    """The inverse of a covariance's Cholesky factor."""
+    factor, failed = lapack.dpotrf(S, lower=True)
+    if failed:  # rounding has cost a tiny eigenvalue its sign
+        sizes, directions = np.linalg.eigh(S)
+        factor = np.linalg.cholesky((directions * np.maximum(sizes, 1e-12 * abs(sizes[-1]) + 1e-300)) @ directions.T)
+    return np.asarray(lapack.dtrtri(factor, lower=True)[0])
 
 
 def floors(model: Model, scene: Scene, slots: Slots) -> Floats:
@@ -57,6 +68,7 @@ class Explanation:
     values: Floats  # every tag at the last sample, with gaps filled and statuses put right, but lies left in
     volatility: Floats  # the factor on each residual's variance
     bank: Bank
+    mirror: Bank  # (1, fakes): each state's sensors have lied together, in step with its accused ones
     concert: float = 0  # the variance that a sample adds to the lies' common factor, as a share of its square
 
     def __deepcopy__(self, _: object) -> "Explanation":
@@ -66,7 +78,10 @@ class Explanation:
     def start(cls, model: Model) -> "Explanation":
         """Nothing is wrong."""
         (x, P), r = model.prior, len(model.sensors if model.tails is None else model.tails)
-        return cls(0, x, P, np.empty(0, SLOT), (), model.usual, np.ones(r), Bank.start(model, len(x), r))
+        bank = Bank.start(len(x), r, len(spans_of(model)), model.faults.courses.shape[1])
+        return cls(
+            0, x, P, np.empty(0, SLOT), (), model.usual, np.ones(r), bank, Bank.start(len(x), r, 1, len(model.fakes))
+        )
 
     @property
     def sizes(self) -> slice:
@@ -85,6 +100,10 @@ class Explanation:
     def truth(self, model: Model) -> Floats:
         """Every tag at the last sample, less its lie."""
         return less_lies(self.values, self.slots, self.x[self.sizes], len(model.sensors))
+
+    def effects(self, model: Model) -> Floats:
+        """(slots, fakes): what each false state would add to each lie."""
+        return np.asarray(model.faults.courses[self.slots["fault"][:, None], model.fakes] * ~self.slots["gap"][:, None])
 
     def pattern(self, m: int) -> Floats:
         """(slots, 2): the lies' sizes, and what their rates add over a window. One attacker moves them all together.
@@ -114,11 +133,12 @@ class Explanation:
         slots["fault"], slots["gap"], slots["acts"], slots["presence"] = faults[fresh], gap, True, 2 * priors.FADED
         slots["onset"], slots["found"], slots["jumped"] = time, time, -np.inf
         more = n + 3 * len(slots)
-        x, P, shift = np.zeros(more), np.zeros((more, more)), np.zeros((more, *self.bank.score.shape), np.float32)
-        x[:n], P[:n, :n], shift[:n] = self.x, self.P, self.bank.shift
+        x, P = np.zeros(more), np.zeros((more, more))
+        x[:n], P[:n, :n] = self.x, self.P
         P[range(n, more, 3), range(n, more, 3)] = (variance * fresh)[fresh]
         slots = np.concatenate([self.slots, slots])
-        return replace(self, x=x, P=P, slots=slots, bank=self.bank._replace(shift=shift)), places
+        bank, mirror = (each.of_states(np.ones(n, bool), more - n) for each in (self.bank, self.mirror))
+        return replace(self, x=x, P=P, slots=slots, bank=bank, mirror=mirror), places
 
     def distrusting(self, model: Model, sensors: Indices) -> "Explanation":
         """At a fresh start nothing shows an earlier lie, and the liars may be the majority."""
@@ -134,14 +154,32 @@ class Explanation:
         slots["gap"][which], slots["liveliness"][which] = True, 0
         return replace(self, slots=slots)
 
+    def doubting(self, faults: Indices) -> "Explanation":
+        """With these faults' sizes less certain, and with them all that was inferred from those."""
+        rows = self.sizes.start + 3 * np.flatnonzero(np.isin(self.slots["fault"], faults))
+        along = self.P[:, rows] / (self.P[rows, rows] + 1e-300) * priors.MISJUDGED * self.x[rows]
+        return replace(self, P=self.P + along.dot(along.T))
+
+    def forgetting(self, model: Model, states: Mask) -> "Explanation":
+        """With these of the plant's states as they were before the first sample."""
+        (which,), x, P = states.nonzero(), self.x.copy(), self.P.copy()
+        P[which] = P[:, which] = 0
+        x[which], P[np.ix_(which, which)] = model.prior[0][which], model.prior[1][np.ix_(which, which)]
+        return replace(self, x=x, P=P)
+
     def closed(self, which: Mask) -> "Explanation":
         """Without these slots, whatever their sizes."""
         kept = np.concatenate([np.ones(self.sizes.start, bool), np.repeat(~which, 3)])
-        bank = self.bank._replace(shift=self.bank.shift[kept])
-        return replace(self, x=self.x[kept], P=self.P[kept][:, kept], slots=self.slots[~which], bank=bank)
+        bank, mirror = self.bank.of_states(kept), self.mirror.of_states(kept)
+        return replace(
+            self, x=self.x[kept], P=self.P[kept][:, kept], slots=self.slots[~which], bank=bank, mirror=mirror
+        )
 
     def cleared(self, which: Mask) -> "Explanation":
         """Without these slots, given that their sizes are zero."""
         rows, x, P = self.sizes.start + 3 * np.flatnonzero(which), self.x, self.P
-        gain = P[:, rows].dot(np.linalg.pinv(P[rows][:, rows], hermitian=True))
-        return replace(self, x=x - gain.dot(x[rows]), P=P - gain.dot(P[rows])).closed(which)
+        H = np.zeros((len(rows), len(x)))
+        H[:, rows] = whitener(P[rows][:, rows] + np.diag(1e-6 * np.abs(P.diagonal()[rows]) + 1e-30))
+        innovation, gain = -H.dot(x), H.dot(P)
+        bank, mirror = (each.measured(H, innovation, gain) for each in (self.bank, self.mirror))
+        return replace(self, x=x + innovation.dot(gain), P=P - gain.T.dot(gain), bank=bank, mirror=mirror).closed(which)

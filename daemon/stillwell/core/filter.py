@@ -4,11 +4,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from stillwell.core import priors
 from stillwell.core.bank import FADE, Bank, Singles
-from stillwell.core.explanation import Explanation, Slots, floors, less_lies
+from stillwell.core.explanation import Explanation, Slots, floors, less_lies, whitener
 from stillwell.core.model import HORIZON, Floats, Indices, Linearization, Mask, Model, Scene, some
 
 GAP = 4.0  # times its span squared: the variance of a reading that is not used
@@ -36,25 +35,18 @@ class Update(NamedTuple):
     surprise: float  # the most that another explanation could gain from this sample's outliers
 
 
-def _advance(rows: Singles, slots: Slots, A: Singles, G: Floats | None) -> Floats:
+def _advance(rows: Singles, slots: Slots, plant: Linearization, G: Floats | None) -> Floats:
     """The transition matrix times `rows`, which is (state, anything)."""
-    n = len(A)
+    A, n, delayed = plant.A.astype(rows.dtype, copy=False), len(plant.A), plant.delayed
     moved: Any = np.empty_like(rows)
     moved[:n] = A.dot(rows[:n]) if A.ndim == 2 else A[:, None] * rows[:n]
+    moved[n - delayed : n] = rows[n - 2 * delayed : n - delayed]
     if len(slots):
         moved[n::3] = (rows[n::3] + rows[n + 2 :: 3]) * ~slots["gap"][:, None]
         moved[n + 1 :: 3], moved[n + 2 :: 3] = rows[n::3], rows[n + 2 :: 3]
         if G is not None and some(G[:, slots["fault"]]):
             moved[:n] += G[:, slots["fault"]].dot(moved[n::3])
     return np.asarray(moved)
-
-
-def _whitener(S: Floats) -> Floats:
-    factor, failed = lapack.dpotrf(S, lower=True)
-    if failed:  # rounding has cost a tiny eigenvalue its sign
-        sizes, directions = np.linalg.eigh(S)
-        factor = np.linalg.cholesky((directions * np.maximum(sizes, 1e-12 * sizes[-1])) @ directions.T)
-    return np.asarray(lapack.dtrtri(factor, lower=True)[0])
 
 
 def _steady(model: Model, slots: Slots) -> Mask:
@@ -112,8 +104,8 @@ def step(model: Model, scene: Scene, last: Explanation, jumps: Jumps | None = No
     before, point = less_lies(last.values if scene.age else values, last.slots, earlier, m), size
     for _ in range(2 if model.relates_readings and (jumps or some(slots["gap"])) else 1):
         plant = model.linearize(scene, less_lies(values, slots, point, m), before)
-        x = _advance(last.x[:, None], slots, plant.A, G)[:, 0]
-        P = _advance(_advance(last.P, slots, plant.A, G).T, slots, plant.A, G)
+        x = _advance(last.x[:, None], slots, plant, G)[:, 0]
+        P = _advance(_advance(last.P, slots, plant, G).T, slots, plant, G)
         x[:n] += plant.drive
         P[:n, :n] += plant.Q
         H, residual = plant.H, plant.residual
@@ -156,7 +148,7 @@ def _correct(
         R = R * volatility
     HP = H.dot(P)
     S = HP.dot(H.T) + (R if R.ndim == 2 else np.diag(R))
-    whiten = _whitener(S)
+    whiten = whitener(S)
     white = whiten.dot(innovation)
     raw, surprise, penalty = (whiten, white), np.inf, 0.0
     if tails is not None:
@@ -168,10 +160,11 @@ def _correct(
             lasting = extra * H[own, own] * plant.lasting
             P[own, own] += lasting
             HP[own, own] += lasting
-            whiten = _whitener(S + np.diag(extra))
+            whiten = whitener(S + np.diag(extra))
             white, penalty = whiten.dot(innovation), 0 if novel else float(tails.dot(np.log(excess))) / 2
         surprise = penalty + float(np.log(excess).sum() + core.dot(squares > 4)) / 2
-        volatility = (volatility * np.exp(priors.VOLATILITY * (core - 1)) * (excess if novel else 1)).clip(1, 1e10)
+        volatility = volatility * np.exp(priors.VOLATILITY * (core - 1)) * (excess if novel else 1)
+        volatility = volatility.clip(1, 1e10 if novel else priors.MOST_VOLATILE)
     gain = whiten.dot(HP)
     P = P - gain.T.dot(gain)
     weight = predicted.weight + float(np.log(whiten.diagonal()).sum() - white.dot(white) / 2) - penalty
@@ -184,12 +177,11 @@ def onset_effects(model: Model, plant: Linearization) -> Floats:
     return plant.now if model.faults.G is None else plant.now + plant.H.dot(model.faults.G)
 
 
-def _follow_bank(model: Model, update: Update, seen: Floats) -> Bank:
-    """Each fault's effect goes through the same filter as the readings do."""
-    bank, plant, G, single = update.after.bank, update.plant, model.faults.G, np.float32
-    shape, courses = bank.shift.shape, model.faults.courses.astype(single)
-    fade, whiten = FADE[: shape[1], None].astype(single), update.whiten.astype(single)
-    shift = _advance(bank.shift.reshape(shape[0], -1), update.after.slots, plant.A.astype(single), G).reshape(shape)
+def _follow_bank(model: Model, update: Update, seen: Floats, bank: Bank, courses: Singles, fade: Singles) -> Bank:
+    """Each fault's effect goes through the same filter as the readings do. `fade` is its last size over its present."""
+    plant, G, single, shape = update.plant, model.faults.G, np.float32, bank.shift.shape
+    courses, fade, whiten = (each.astype(single) for each in (courses, fade, update.whiten))
+    shift = _advance(bank.shift.reshape(shape[0], -1), update.after.slots, plant, G).reshape(shape)
     shift *= fade
     if G is not None:
         shift[: len(G)] += G.astype(single).dot(courses)[:, None]
@@ -211,9 +203,11 @@ def _follow_slots(model: Model, scene: Scene, update: Update, seen: Floats) -> S
     slots, floor = after.slots.copy(), model.faults.floor[after.slots["fault"]]
     effect = seen[:, n::3] if G is None else seen[:, n::3] + seen[:, :n].dot(G[:, slots["fault"]])
     precision, least = np.vecdot(effect.T, effect.T), (priors.LARGEST * floor) ** -2
-    shows, precision = precision > least, np.maximum(precision, least)
+    shows = (precision > least) | (precision * slots["liveliness"] > 0.1)  # or would, if it were calmer
+    precision = np.where(shows, precision, least)
     surprises = np.minimum(update.innovation.dot(effect) ** 2 / precision, priors.CORE**2)
     grown = slots["liveliness"] * np.exp(priors.LEARNING * (surprises - 1.2)) * ~_steady(model, slots)
+    grown /= np.where(surprises < 1e-4, 10, 1)  # it is far too lively
     slots["liveliness"] = (
         np.where(shows, np.maximum(grown, priors.CALMEST / precision), slots["liveliness"]) * ~slots["gap"]
     )
@@ -225,7 +219,20 @@ def _follow_slots(model: Model, scene: Scene, update: Update, seen: Floats) -> S
     )
     slots["presence"] += (standing - slots["presence"]) / 4 * shows
     slots["swing"] += (np.minimum(square * slots["acts"], 4 * floors(model, scene, slots) ** 2) - slots["swing"]) / 2
+    lag = after.x[n::3] - slots["smooth"]
+    slots["smooth"] += lag * np.clip(
+        (lag / (priors.SUDDEN * floor)) ** 2 + (slots["onset"] == scene.time), priors.SMOOTHEST, 1
+    )
     return slots
+
+
+def _follow_mirror(model: Model, update: Update, seen: Floats, slots: Slots) -> Bank:
+    after, floor = update.after, model.faults.floor[slots["fault"]]
+    if not some(accused := after.effects(model) != 0):
+        return after.mirror
+    before, now = after.slots["smooth"] / floor, slots["smooth"] / floor
+    fade = (before * now + 1).dot(accused) / np.maximum((now**2 + 1).dot(accused), 1)
+    return _follow_bank(model, update, seen, after.mirror, model.faults.courses[:, model.fakes], fade.clip(-4, 4)[None])
 
 
 def _follow_concert(model: Model, update: Update, seen: Floats) -> float:
@@ -240,9 +247,10 @@ def _follow_concert(model: Model, update: Update, seen: Floats) -> float:
 def finish(model: Model, scene: Scene, update: Update) -> Explanation:
     """The explanation with its bank and its slots brought up to date."""
     after, seen = update.after, update.whiten.dot(update.H)
-    done = replace(after, bank=_follow_bank(model, update, seen))
+    bank = _follow_bank(model, update, seen, after.bank, model.faults.courses, FADE[: len(after.bank.score), None])
     if not len(after.slots):
-        return done
-    done = replace(done, slots=_follow_slots(model, scene, update, seen), concert=_follow_concert(model, update, seen))
+        return replace(after, bank=bank)
+    slots, concert = _follow_slots(model, scene, update, seen), _follow_concert(model, update, seen)
+    done = replace(after, bank=bank, slots=slots, mirror=_follow_mirror(model, update, seen, slots), concert=concert)
     over = after.slots["gap"] & (after.slots["liveliness"] == 0)
     return done.closed(over) if some(over) else done

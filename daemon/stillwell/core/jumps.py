@@ -11,7 +11,7 @@ from stillwell.core.costs import Costs
 from stillwell.core.creeps import HOPE, shifted
 from stillwell.core.explanation import Explanation
 from stillwell.core.filter import Jumps, Update, onset_effects, step
-from stillwell.core.model import HORIZON, Floats, Scene, some
+from stillwell.core.model import HORIZON, Floats, Model, Scene, some
 
 
 def _evidence(costs: Costs, effects: Floats, white: Floats) -> Floats:
@@ -65,18 +65,29 @@ def _branch(
     variances = np.minimum(amounts**2 + inverse.diagonal(), 1e6 * inverse.diagonal())
     sizes, covariance = courses[faults].dot(amounts), (courses[faults] * variances).dot(courses[faults].T)
     were = np.bincount(last.slots["fault"], last.x[last.sizes] * ~last.slots["gap"], len(courses))[faults]
-    last = last.costing(len(chosen) / 2)
+    violence = np.abs(sizes / model.faults.floor[faults])[faults >= len(model.sensors)] / priors.VIOLENT
+    last = last.costing(len(chosen) / 2 + float(np.log1p(violence**3).sum()))
     anew = np.count_nonzero(were[np.isinf(model.faults.gradual_floor[faults])])  # such a lie has no revisions
     yield step(model, scene, last.costing(priors.LIE * int(anew)), Jumps(faults, sizes, covariance))
 
-    if some(ends := np.abs(were + sizes) < np.abs(were) / 2):  # a fault that has ended has no new size to explain
-        rest = Jumps(faults[~ends], sizes[~ends], covariance[~ends][:, ~ends])
-        yield step(model, scene, last.ending(faults[ends]), rest)
+    if some(over := np.abs(were + sizes) < np.abs(were) * 0.8):  # a fault that has ended has no new size to explain
+        rest = Jumps(faults[~over], sizes[~over], covariance[~over][:, ~over])
+        yield step(model, scene, last.ending(faults[over]), rest)
+        if model.relates_readings:  # the relations were far from familiar while it lasted
+            yield step(model, scene, last.doubting(faults[over]).ending(faults[over]), rest)
     elif len(faults) == 1 and not were[0] and scene.age > HORIZON:  # it may be the end of one that had crept in
         ratios = last.bank.ratios(-sizes, np.array(chosen))[:, 0]
         if ratios[span := int(ratios[1:].argmax()) + 1] > -HOPE:
             crept = shifted(model, scene, last, span, np.array(chosen), -sizes, 25 * inverse)
             yield step(model, scene, crept.ending(faults).costing(priors.UNNOTICED - ratios[span]))
+
+
+def ends(model: Model, scene: Scene, last: Explanation, plain: Update) -> Iterator[Update]:
+    """A lie that moves with its reading can take in its own end without surprise, and go on at a new size."""
+    before, now = last.x[last.sizes], plain.after.x[plain.after.sizes][: len(last.slots)]
+    shrunk = (np.abs(now) < np.abs(before) / 2) & (np.abs(before) > model.faults.floor[last.slots["fault"]])
+    if model.relates_readings and len(faults := last.slots["fault"][shrunk & ~last.slots["gap"]]):
+        yield step(model, scene, last.doubting(faults).ending(faults).costing(priors.REVISION))
 
 
 def flips(costs: Costs, scene: Scene, last: Explanation, plain: Update) -> Iterator[Explanation]:
@@ -100,6 +111,6 @@ def flips(costs: Costs, scene: Scene, last: Explanation, plain: Update) -> Itera
     beside = np.asarray(model.neighbours[lying].any(axis=0))
     for which in {*sorted(misfits, key=misfits.__getitem__)[:1], *(misfits.keys() & set(last.flipped))}:
         cost = priors.STATUS_AGAIN if beside[m + which] or which in last.flipped else priors.STATUS
-        if which not in last.flipped and (scene.novel or model.is_novel(others[which], np.zeros(m))):
+        if which not in last.flipped and (scene.novel or model.is_novel(others[which], before, np.zeros(m))):
             cost += priors.NOVELTY
         yield replace(last, flipped=tuple(sorted(set(last.flipped) ^ {which}))).costing(cost)

@@ -82,6 +82,10 @@ class LinearModel(Model):
         return np.asarray(self.steady.precision.diagonal() ** -0.5)
 
     @cached_property
+    def reading_noise(self) -> Floats:
+        return np.asarray(np.sqrt(self.R.diagonal()))
+
+    @cached_property
     def least_variance(self) -> Floats:
         return np.abs(self.steady.after.diagonal())
 
@@ -120,6 +124,21 @@ class LinearModel(Model):
         return self.setpoint, np.where(np.outer(~free, ~free), spread, 0) + np.diag(DIFFUSE * unit * free)
 
     @cached_property
+    def _weakest(self) -> Floats:
+        """(m, 0 or 1): the effect of the states that move together unseen by most sensors, if those are several.
+
+        Where most sensors read differences, that is all levels at once. Reweighting finds the least sum of magnitudes.
+        """
+        C = self.C[:, self.C.any(axis=0)] / np.sqrt(self.R.diagonal())[:, None]
+        C, weights = C / np.linalg.norm(C, axis=0), np.ones(len(C))
+        for _ in range(30):
+            effect = C @ np.linalg.eigh((C.T * weights) @ C)[1][:, 0]
+            weights = 1 / (np.abs(effect) + 1e-6)
+        effect = effect * np.sqrt(self.R.diagonal()) * (np.abs(effect) > 1e-2 * np.abs(effect).max() + 1e-6)
+        known = ((self.C != 0) == (effect != 0)[:, None]).all(axis=0).any() or not some(effect)
+        return np.empty((len(C), 0)) if known else effect[:, None] / np.abs(effect).max()
+
+    @cached_property
     def faults(self) -> Faults:
         """A change of the plant is an unknown input to one measured state."""
         seen = self.C != 0
@@ -127,7 +146,9 @@ class LinearModel(Model):
         G = np.hstack([np.zeros(self.C.T.shape), np.eye(len(self.A))[:, measured]])
         drivers = (self.B + self.B_next)[measured]
         drivers = drivers * (np.abs(drivers) > np.abs(drivers).max(axis=0, initial=0) / 20)
-        shared = block_diag(self.C, drivers / (np.abs(drivers).max(axis=0, initial=0) + 1e-300))
+        shared = block_diag(
+            np.hstack([self.C, self._weakest]), drivers / (np.abs(drivers).max(axis=0, initial=0) + 1e-300)
+        )
         courses = np.hstack([np.eye(G.shape[1]), shared[:, np.count_nonzero(shared, axis=0) > 1]])
         noise = np.sqrt((self.Q + 1e-4 * self.steady.after).diagonal()[measured])
         floor = np.append(self.unit * priors.SMALLEST_LIE, noise * priors.SMALLEST_CHANGE)

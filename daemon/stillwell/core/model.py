@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stillwell.core import priors
+
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
@@ -49,6 +51,7 @@ class Linearization(NamedTuple):
     now: Floats
     before: Floats | None
     lasting: Floats | float = 0.5  # the share of an outlier that stays in the residual's own state
+    delayed: int = 0  # where A is a vector, so many states at the end are those just before them, a sample ago
 
 
 class Faults(NamedTuple):
@@ -91,6 +94,15 @@ class Model(ABC):
         return np.where(np.isnan(given), [[-np.inf], [np.inf]], given)
 
     @cached_property
+    def plausible(self) -> Floats:
+        """The same, and less what no instrument that reads the usual values could."""
+        reach = np.full(len(self.tags), np.inf)
+        reach[: len(self.sensors)] = priors.IMPOSSIBLE * (
+            self.faults.span + np.abs(self.usual[: len(self.sensors)]) + 1
+        )
+        return self.limits.clip(-reach, reach)
+
+    @cached_property
     def levels(self) -> Floats:
         """(2, p): each status's two values, and NaN for any other input."""
         return np.array([self.statuses.get(tag, (np.nan, np.nan)) for tag in self.inputs], float).reshape(-1, 2).T
@@ -100,6 +112,11 @@ class Model(ABC):
         """(tags, tags): whether some change of the plant involves both."""
         near = self.faults.near.astype(np.float32)
         return np.asarray(near.T @ near > 0)
+
+    @cached_property
+    def fakes(self) -> Indices:
+        """The courses in which several sensors agree on a false state."""
+        return np.flatnonzero(np.count_nonzero(self.faults.courses[: len(self.sensors)], axis=0) > 1)
 
     @cached_property
     def sees(self) -> Mask:
@@ -122,6 +139,11 @@ class Model(ABC):
     @abstractmethod
     def unit(self) -> Floats:
         """Each sensor's noise unit: the usual sd of its reading about what the model and the others expect."""
+
+    @property
+    @abstractmethod
+    def reading_noise(self) -> Floats:
+        """The sd of each sensor's own noise."""
 
     @property
     @abstractmethod
@@ -170,6 +192,15 @@ class Model(ABC):
     def trusting(self, states: Floats, scene: Scene, inputs_before: Floats) -> Floats:
         """The next value of the published states, for an observer that believes every reading."""
 
+    @cached_property
+    def known_range(self) -> Floats:
+        """(2, m): within which each sensor's truth has always been."""
+        return self.limits[:, : len(self.sensors)]
+
+    def extrapolation(self, states: Floats) -> Floats | float:
+        """How far each is outside its history's range, as a share of that range."""
+        return 0
+
     def tolerance(self, x: Floats, inputs: Floats) -> Floats | float:
         """For each fault, the size that the model's own errors may give it, if it has any."""
         return 0
@@ -185,7 +216,7 @@ class Model(ABC):
         """
         return 0
 
-    def is_novel(self, values: Floats, sd: Floats) -> bool:
+    def is_novel(self, values: Floats, before: Floats, sd: Floats) -> bool:
         """Whether the plant is run in a way that the model does not cover, or the sensors' `sd` leaves that open."""
         return False
 

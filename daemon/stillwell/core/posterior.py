@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stillwell.core import priors
-from stillwell.core.bank import SPANS
+from stillwell.core.bank import SMOOTH, SPANS
 from stillwell.core.costs import Costs
 from stillwell.core.explanation import Explanation, floors
 from stillwell.core.model import Floats, Mask, Model, Scene, some
@@ -15,6 +15,7 @@ from stillwell.core.values import Codes, Quality
 CREEPS = slice(1, int(np.searchsorted(SPANS, 64)) + 1)  # the SPANS that a bound covers
 COVER = 3.3  # standard deviations, which an error passes once in a thousand samples
 CREDIBLE = 0.05  # the chance from which a rival's trouble lowers the quality
+HINT = 3.5  # standard deviations, from which a lie that nothing else could show lowers the quality
 TOGETHER = 2.0  # times the excess that independent residuals would pass as rarely as a lie begins
 WIDE = 4.0  # times a state's usual sd, or twice the best explanation's, above which it is degraded
 
@@ -110,19 +111,13 @@ def _by_sensor(costs: Costs, values: Floats, otherwise: float) -> Floats:
     return every
 
 
-def _outvoted(costs: Costs, best: Explanation) -> Mask:
-    """The sensors that are accused of a slow lie, though it is credible that the others of their state crept instead.
-
-    The beam is too short to hold that rival for every state. The more sensors lie, the likelier is each accomplice.
-    """
-    slots, m = best.slots, len(costs.model.sensors)
-    lies = (slots["fault"] < m) & ~slots["gap"]
-    effect = costs.model.faults.courses[slots["fault"][:, None], costs.fakes] * lies[:, None]  # (slots, states)
-    more = costs.counts[costs.fakes] - 2 * np.count_nonzero(effect, axis=0)
-    price = more * np.log((m + 1 - lies.sum()) / (1 + lies.sum()))
-    against = best.x[best.sizes, None] ** 2 * best.bank.information[-1, costs.fakes] / 2
-    credible = (against < (-np.log(CREDIBLE) - price) * effect**2).any(axis=1) & (slots["onset"] < slots["found"])
-    return np.bincount(slots["fault"][credible], minlength=m) > 0
+def _unconfirmed(model: Model, scene: Scene, best: Explanation, variance: Floats) -> Mask:
+    """The states that the dynamics do not bear out. All of their sensors may be creeping together, unnamed as yet."""
+    bank, slots, m, slow = best.bank, best.slots, len(model.sensors), (slice(SMOOTH, None), model.fakes)
+    sizes = bank.score[slow] / (bank.information[slow] + 1e-200) * (np.abs(bank.z[slow]) > HINT)
+    off = (bank.shift[: len(variance), *slow] * sizes) ** 2 > WIDE**2 * variance[:, None, None]
+    changes = slots["fault"][(slots["fault"] >= m) & (slots["swing"] > floors(model, scene, slots) ** 2 / 4)]
+    return np.asarray(off.any(axis=(1, 2)) | model.faults.near[changes, :m].dot(model.sees).any(axis=0))
 
 
 def assess(costs: Costs, scene: Scene, beam: Sequence[Explanation], posterior: Posterior) -> Assessment:
@@ -134,7 +129,10 @@ def assess(costs: Costs, scene: Scene, beam: Sequence[Explanation], posterior: P
         row[each.faults] = 1
     if model.relates_readings:  # a reading stands until its lie is both likely and large enough to matter
         kept = scene.used & (posterior.suspect[:m] < 0.5)
-        estimate = np.where(kept, scene.readings, means[0]).clip(*model.limits[:, :m])
+        leeway = np.sqrt(variances[0])  # within which the known range is the better guess
+        inferred = means[0] + (means[0].clip(*model.known_range) - means[0]).clip(-leeway, leeway)
+        estimate = np.where(kept, scene.readings, inferred).clip(*model.limits[:, :m])
+        variances *= (1 + model.extrapolation(means[0]) * ~kept) ** 2
         variances[:, ~scene.used & (faults.span == 0)] = np.inf
     else:
         kept, estimate = scene.used & (accused[0, :m] == 0), chances.dot(means)
@@ -147,6 +145,7 @@ def assess(costs: Costs, scene: Scene, beam: Sequence[Explanation], posterior: P
     sizes = best.bank.score[:, :count] / information
     unseen = _by_sensor(costs, (np.abs(sizes) + COVER / np.sqrt(information))[CREEPS].max(axis=0), np.inf)
     bound = np.where(kept & (accused[0, :m] == 0), unseen, 0) + COVER * spread
+    bound = np.maximum(bound, COVER * np.hypot(spread, model.reading_noise))
     checked = (bound < faults.span) & np.isfinite(faults.gradual_floor[:m])
     told = information[0] * faults.span[costs.sensors] ** 2 > 1
     expected = np.where(kept, scene.readings - _by_sensor(costs, np.where(told, sizes[0], np.nan), np.nan), implied)
@@ -165,8 +164,7 @@ def assess(costs: Costs, scene: Scene, beam: Sequence[Explanation], posterior: P
     else:
         degraded = variance > np.minimum(WIDE**2 * model.least_variance, WIDE * variances[0])
         degraded |= model.sees.any(axis=0) & ~kept.dot(model.sees) | posterior.changed[0, :m].dot(model.sees)
-        if len(best.slots):
-            degraded |= (_outvoted(costs, best) & posterior.material[0, :m]).dot(model.sees)
+        degraded |= _unconfirmed(model, scene, best, variance)
         counts = model.critical_states
     qualities = np.where(unknown, Quality.UNAVAILABLE, degraded).astype(np.int8)
     sensor_qualities = (doubted | ~checked | model.sees.dot(degraded)).astype(np.int8)

@@ -4,8 +4,9 @@
 LIE = 14.0  # for one sensor in one sample: about once in a million
 CHANGE = 17.0  # a change of the plant that moves the readings just as one lie would is rarer than a bad sensor
 BURST = 13.0  # a change in how fast a level moves is commoner than a lie, as a burst or a new demand makes one
+VIOLENT = 10.0  # floors, beyond which the chance of a sudden change falls with its cube; a lie may have any size
 FURTHER = 3.0  # for one more fault from about the same onset, besides the log of the odds against picking that one
-ENTANGLED = 7.0  # added to FURTHER on real data, whose honest misfits come several at a time
+ENTANGLED = 7.0  # added to that for a lie on real data, whose honest misfits come several at a time
 CONCERT = 2.0  # added if every sensor of a state tells one lie
 NOVELTY = 10.0  # added while the plant is run in a new way, which explains a misfit far better
 STATUS = 14.0  # for a status to be false
@@ -15,16 +16,21 @@ FLIPPED = 2.0  # for each sample in which it is false: a weaker sign than this i
 # What it costs to have been wrong.
 REVISION = 5.0  # a fault that is under way jumps, turns or ends
 UNNOTICED = 2.5  # added if a jump is the end of a lie that had crept in unseen, and not the start of one
-ACCOMPLICE = 2.0  # for each more sensor that lies if the accused are the honest ones; their lies have one size
-UNWITNESSED = 3.0  # the most for all of them, if the lie was there at start-up and nobody saw who moved
-HINDSIGHT = 10.0  # added if that is seen only long after the accusation
+TAU = 16
+LAG = 0.75
+ACCOMPLICES = 0.05, 1.0  # the beta law of the share of a state's sensors that join in a lie: mostly none, but any may
+MAJORITY = 0.4  # off the cost of each of those, since whoever makes sensors agree wants to win their vote
+COINCIDENT = 10.0  # floors: lies smaller than this agree by chance as often as not
+SECOND_THOUGHT = 2.0  # the lead that a mirror needs to replace its parent, so that the two do not take turns
 
 # How faults go on.
 CALMEST = 1e-4  # the least variance that a sample adds to a fault's size, as a share of its noise's
 TURNING = 1e-3  # the variance that it adds to the fault's rate, as a share of what it adds to the size
 LEARNING = 0.15  # per sample: how fast that variance follows the surprises
 CONCERT_CALMEST, CONCERT_TURNING, CONCERT_LEARNING = 0.02, 0.02, 0.3  # the same three for what all lies do together
+SMOOTHEST, SUDDEN = 1 / 128, 16.0  # a lie's course follows its size at least so fast, and at once by so many floors
 SCALING = 0.3  # the largest error of scale that a lie is expected to follow
+MISJUDGED = 0.25  # the share by which a fault may turn out to have been misjudged, when it ends
 FADED = 2.0  # the recent mean square of a fault's size, in its own sd, under which it has ended
 SLOWEST_LIE_S = 86_400  # the longest time constant of a lie; slower change is followed, and not accused
 REMEMBERED_S = 30 * 3600  # after which a learned plant has wandered too far for a fault to rest on its onset alone
@@ -40,11 +46,15 @@ FITTED_FLOOR = 3.0  # times those, for matrices that were fitted to recorded dat
 LARGEST = 100.0  # times its floor: a fault that would have to be larger than this to show is no explanation
 GLITCH = 30.0  # times its usual step, beyond which an input's step may be false
 ABSURD = 1e4  # times that, or its size, beyond which it is
+IMPOSSIBLE = 1e5  # times its usual size and range, beyond which a reading is an instrument's fault
 
 # The noise of real data.
 CORE = 3.0  # sd, out to which it is Gaussian; a power law takes over from there
 FITTED_TAIL = 4.0  # that law's index, where the history is not at hand to measure it
 VOLATILITY = 1 / 12  # per sample: how fast a residual's variance follows its recent size
-LEVERAGE_POWER = 2.5  # that variance grows as the leverage to this power, once it is beyond the history's
+MOST_VOLATILE = 30.0  # the largest factor that this gives, outside a new mode
+LEVERAGE_POWER = 2.5  # a relation's misfit grows as the leverage to this power, once it is beyond the history's
+HIDDEN_MISFIT = 0.1  # the share of white noise that grows so too; the rest is the instruments' own
+STRAYED = 0.25  # of its history's range: a level so far beyond that is in a new mode
 WIDEST = 12.0  # the log of the largest factor by which an operating point widens it
 WANDER_MEMORY_S = 30 * 86_400  # a relation's wander is a random walk over shorter times than this

@@ -10,9 +10,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from stillwell.core import priors
-from stillwell.core.model import Faults, Floats, Indices, Linearization, Mask, Model, Scene, some
+from stillwell.core.model import HORIZON, Faults, Floats, Indices, Linearization, Mask, Model, Scene, some
 
 
 class Form(IntEnum):
@@ -45,6 +46,7 @@ class Noise:
     """A relation's error: white noise, a first-order autoregression, and a slow wander. All are variances."""
 
     white: float
+    reading: float  # where the target is a change, the noise of each of its two readings, which never adds up
     coloured: float  # the autoregression's stationary variance
     pole: float
     wander: float  # added in each sample
@@ -86,6 +88,14 @@ class Switch(NamedTuple):
     low: float
     high: float
     low_value: float
+
+
+class Band(NamedTuple):
+    """A level has kept within these through all seasons."""
+
+    sensor: int
+    low: float
+    high: float
 
 
 class Brim(NamedTuple):
@@ -139,20 +149,29 @@ class _Arrays:
             for name in ("white", "coloured", "pole", "wander", "offset", "resting", "by_size", "level")
         )
         self.sizes = np.array([each.sizes for each in noises]).reshape(r, 2).T
+        self.inexact = (self.coloured + priors.HIDDEN_MISFIT * self.white) / (self.coloured + self.white)
         self.fresh = self.coloured * (1 - self.pole**2)
-        self.A = np.append(self.pole, np.full(r, np.exp(-1 / model.samples(priors.WANDER_MEMORY_S, 2000, 10**9))))
-        self.eye, self.H, self.zero = np.eye(r), np.tile(np.eye(r), 2), np.zeros(2 * r)
-        self.wanders = np.kron([[0, 0], [0, 1]], model.correlation * np.sqrt(np.outer(self.wander, self.wander)))
+        (self.read,) = np.array([each.reading for each in noises]).nonzero()
+        self.reading, self.eye = np.array([noises[k].reading for k in self.read]), np.eye(r)
+        self.H = np.hstack([self.eye, self.eye, self.eye[:, self.read], -self.eye[:, self.read]])
+        self.A, self.zero = np.zeros((2, self.H.shape[1]))
+        self.A[:r], self.A[r : 2 * r] = self.pole, np.exp(-1 / model.samples(priors.WANDER_MEMORY_S, 2000, 10**9))
+        self.wanders = np.diag(self.zero)
+        self.wanders[r : 2 * r, r : 2 * r] = model.correlation * np.sqrt(np.outer(self.wander, self.wander))
         self.own = np.eye(m)[self.targets]
 
 
 @dataclass(frozen=True, eq=False)
 class LearnedModel(Model):
-    """Every sensor is also a state. The filter's x is each relation's coloured error, and then each one's wander."""
+    """Every sensor is also a state.
+
+    The filter's x is each relation's coloured error, each one's wander, and the readings' noise now and a sample ago.
+    """
 
     relations: tuple[Relation, ...]
     correlation: Floats  # of the relations' slow errors, which an unmeasured demand may share among several
     switches: tuple[Switch, ...]
+    bands: tuple[Band, ...]
     brims: tuple[Brim, ...]
     unseen: Indices  # (k, 4): a status, 0 or 1, another status, 0 or 1: the pairs that the history never showed
     typical: Floats  # (tags)
@@ -174,8 +193,14 @@ class LearnedModel(Model):
     @cached_property
     def unit(self) -> Floats:
         unit, a = self.noise.copy(), self._arrays
-        unit[a.targets] = np.sqrt(a.white + a.coloured)
+        unit[a.targets] = np.sqrt(
+            [each.noise.white + each.noise.coloured + 2 * each.noise.reading for each in self.relations]
+        )
         return unit
+
+    @property
+    def reading_noise(self) -> Floats:
+        return self.noise
 
     @cached_property
     def least_variance(self) -> Floats:
@@ -193,6 +218,13 @@ class LearnedModel(Model):
         return self.typical
 
     @cached_property
+    def known_range(self) -> Floats:
+        known = self.limits[:, : len(self.sensors)].copy()
+        for sensor, *ends in self.bands:
+            known[:, sensor] = ends
+        return known
+
+    @cached_property
     def sight(self) -> Floats:
         return np.eye(len(self.sensors))
 
@@ -200,7 +232,9 @@ class LearnedModel(Model):
     def prior(self) -> tuple[Floats, Floats]:
         a = self._arrays
         sd = np.sqrt(np.append(a.coloured, a.offset))
-        return a.zero, np.kron(np.eye(2), self.correlation) * np.outer(sd, sd)
+        return a.zero, block_diag(
+            np.kron(np.eye(2), self.correlation) * np.outer(sd, sd), np.diag(np.tile(a.reading, 2))
+        )
 
     @cached_property
     def faults(self) -> Faults:
@@ -212,7 +246,7 @@ class LearnedModel(Model):
         near = np.vstack([owners[:m], a.uses @ owners]) > 0
         gradual = np.array([each.lasting for each in self.relations])
         cost = np.hstack([np.full((2, m), priors.LIE), [np.full(len(gradual), priors.CHANGE), gradual]])
-        cost[1, m:] = np.minimum(gradual, np.where(a.is_rate, priors.BURST, np.inf))
+        cost[1, m:] = np.minimum(gradual, np.where(a.is_rate & (gradual < priors.CHANGE), priors.BURST, np.inf))
         habitual = np.append(np.zeros(m, bool), gradual < priors.LIE)
         statuses = np.unique(a.gate[a.gate < len(self.tags)]) - m
         return Faults(
@@ -254,12 +288,29 @@ class LearnedModel(Model):
         shut = np.append(self.coded(values), 1)[a.gate] == 0
         return np.asarray(a.targets[shut & (values[a.targets] == a.rest)])
 
+    def extrapolation(self, states: Floats) -> Floats:
+        low, high = self.extremes
+        return np.asarray(np.abs(states - states.clip(low, high)) / (high - low + self.floors))
+
+    def _strayed(self, values: Floats, margin: float) -> Floats:
+        """For each relation of a level that is above its history's range by that share of it 1, and below it -1."""
+        a, values = self._arrays, values[: len(self.sensors)]
+        sides = np.sign(values - self.extremes[0]) * (self.extrapolation(values) > margin)
+        return np.asarray(sides[a.targets] * a.is_rate)
+
     def widening(self, now: Floats, before: Floats) -> Floats:
-        """A relation errs more where it predicts more, and far more where its history has nothing like these values."""
+        """A relation errs more where it predicts more, and far more where its history has nothing like these values.
+
+        A level that has stopped outside its history's range, or strayed far from it, may be at a brim.
+        """
         a, (_, terms, running) = self._arrays, self._evaluate(self.coded(now), self.coded(before))
         leverage = np.vecdot(terms, (a.leverage @ terms[..., None])[..., 0]) * running
-        size = np.clip(terms[:, 0] - np.vecdot(terms, a.weights), *a.sizes)
-        return np.asarray(a.by_size * size + priors.LEVERAGE_POWER * np.log(np.maximum(leverage, 1)))
+        predicted = terms[:, 0] - np.vecdot(terms, a.weights)
+        stopped = self._strayed(now, 0) * (terms[:, 0] * predicted < predicted**2 / 2)
+        beyond = (stopped + self._strayed(now, priors.STRAYED)) * predicted > 0
+        misfit = (np.maximum(leverage, 1) ** priors.LEVERAGE_POWER - 1) * a.inexact
+        unfamiliar = np.log1p(misfit + beyond * HORIZON * predicted**2 / a.white)
+        return np.asarray(a.by_size * predicted.clip(*a.sizes) + unfamiliar)
 
     def _slopes(self, now: Floats, factors: Floats, running: Floats) -> tuple[Floats, Floats]:
         a, m = self._arrays, len(self.sensors)
@@ -291,9 +342,10 @@ class LearnedModel(Model):
             R = R + lacking * self.spans[a.targets] ** 2
         Q, r, shock = a.wanders.copy(), len(running), np.sqrt(a.fresh * scale)
         Q[:r, :r] = self.correlation * np.outer(shock, shock) + a.eye * (switching * ~a.is_rate)
+        np.fill_diagonal(Q[2 * r : 2 * r + len(a.read), 2 * r :], a.reading * scale[a.read])
         return Linearization(
             a.A, a.zero, Q, residual, a.H * running[:, None], R,
-            np.hstack([by_now, a.eye * running]), np.hstack([by_before, 0 * a.eye]), a.lasting,
+            np.hstack([by_now, a.eye * running]), np.hstack([by_before, 0 * a.eye]), a.lasting, len(a.read),
         )  # fmt: skip
 
     @cached_property
@@ -301,9 +353,11 @@ class LearnedModel(Model):
         """How far each tag that never moved may be from its value, and infinity for the others."""
         return np.where(self.spans > 0, np.inf, np.append(self.floors, np.zeros(len(self.inputs))))
 
-    def is_novel(self, values: Floats, sd: Floats) -> bool:
-        if some(
-            (sd > 0) & (np.abs(values[: len(sd)] - self.extremes.mean(axis=0)) > np.ptp(self.extremes, axis=0) * 0.55)
+    def is_novel(self, values: Floats, before: Floats, sd: Floats) -> bool:
+        """A level that has strayed may meet a brim, which acts as a status never seen."""
+        middle, width = self.extremes.mean(axis=0), np.ptp(self.extremes, axis=0)
+        if some(self._strayed(before, priors.STRAYED)) or some(
+            (sd > 0) & (np.abs(values[: len(sd)] - middle) > width * 0.55)
         ):
             return True
         if any(0 < sd[sensor] * 5 > (level - values[sensor]) * side for sensor, level, side in self.brims):
@@ -317,4 +371,6 @@ class LearnedModel(Model):
         for status, sensor, low, high, low_value in self.switches:
             if values[sensor] > high if values[status] == low_value else values[sensor] < low:
                 broken[[status, sensor]] = not np.isnan(values[status])
+        for sensor, low, high in self.bands:
+            broken[sensor] |= values[sensor] < low or values[sensor] > high
         return broken

@@ -75,7 +75,7 @@ def set_scene(model: Model, context: Context, sample: Sample, copied: Mask, best
     if model.relates_readings:
         truth, variance = moments(model, best)
         believed = np.append(np.where(used, readings + truth - best.values[:m], truth), held.value)
-        context.novel = model.is_novel(believed, np.sqrt(variance) * (variance > 1e-6 * model.least_variance))
+        context.novel = model.is_novel(believed, truth, np.sqrt(variance) * (variance > 1e-6 * model.least_variance))
         if not context.age:
             context.widening = model.widening(believed, believed)
     return Scene(

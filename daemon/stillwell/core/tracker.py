@@ -10,7 +10,8 @@ from stillwell.core.costs import Costs
 from stillwell.core.creeps import creeps
 from stillwell.core.explanation import Explanation
 from stillwell.core.filter import Update, finish, step
-from stillwell.core.jumps import flips, jumps
+from stillwell.core.jumps import ends, flips, jumps
+from stillwell.core.mirrors import mirrors
 from stillwell.core.model import HORIZON, Model, Scene, some
 
 BEAM = 5  # explanations that are kept
@@ -25,7 +26,7 @@ def track(costs: Costs, scene: Scene, beam: Sequence[Explanation]) -> list[Expla
         if len(last.slots) and some(scene.copied):  # a copy says nothing of the truth, whatever lie came before
             last = last.ending(np.flatnonzero(scene.copied))
         plain = step(model, scene, last)
-        updates += [plain, *jumps(costs, scene, last, plain, 1 if rank else RIVALS)]
+        updates += [plain, *jumps(costs, scene, last, plain, 1 if rank else RIVALS), *ends(model, scene, last, plain)]
         for other in flips(costs, scene, last, plain):
             flipped = step(model, scene, other)
             updates += [flipped, *jumps(costs, scene, other, flipped, 1)]
@@ -56,13 +57,15 @@ def _released(model: Model, scene: Scene, explanation: Explanation, update: Upda
     alone = gram.diagonal()
     if some(idle := (alone + alone[:, None] + 2 * gram < np.minimum(alone, alone[:, None]) / 4).any(axis=0)):
         return explanation.ending(slots["fault"][idle])
-    old = (scene.time - slots["found"] > model.samples(priors.REMEMBERED_S, 64, 10**9) * model.period_s) & ~slots["gap"]
-    if scene.age % HORIZON or not some(old) or not plant.H[effects.any(axis=1)].any(axis=1).all():
+    if scene.age % (HORIZON // 2) or not plant.H[effects.any(axis=1)].any(axis=1).all():
         return explanation
-    # What a fresh start would make of each, from these residuals alone.
+    # What a fresh start would make of each, from these residuals alone. The wander may have been misled, or gone far.
     weighed = np.linalg.solve(plant.H.dot(model.prior[1]).dot(plant.H.T) + np.diag(plant.R), effects)
     support = np.vecdot(weighed.T, effects.T) / 2 + plant.H.dot(explanation.x[: len(plant.A)]).dot(weighed)
-    return explanation.closed(old & (support < priors.SUPPORT))
+    old = scene.time - slots["found"] > model.samples(priors.REMEMBERED_S, 64, 10**9) * model.period_s
+    if not some(unfounded := (support < np.where(old, priors.SUPPORT, -1)) & ~slots["gap"]):
+        return explanation
+    return explanation.closed(unfounded).forgetting(model, plant.H[effects[:, unfounded].any(axis=1)].any(axis=0))
 
 
 def _survivors(explanations: Sequence[Explanation]) -> list[int]:
@@ -79,3 +82,11 @@ def best_of(explanations: Sequence[Explanation]) -> list[Explanation]:
     """The beam, with the best one's weight at zero."""
     beam = [explanations[k] for k in _survivors(explanations)]
     return [each.costing(beam[0].weight) for each in beam]
+
+
+def reconsidered(model: Model, scene: Scene, beam: list[Explanation]) -> tuple[list[Explanation], list[Explanation]]:
+    """The beam, and the same with the best one's mirrors. Those need no filter until they win."""
+    mirrored = list(mirrors(model, scene, beam[0], REACH))
+    if mirrored and mirrored[0].weight > priors.SECOND_THOUGHT:
+        return best_of([mirrored[0], *beam[1:]]), best_of([*beam, *mirrored])
+    return beam, best_of([*beam, *(each.costing(max(each.weight, 0)) for each in mirrored)]) if mirrored else beam

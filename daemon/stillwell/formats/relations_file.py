@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from stillwell.core.relations import Brim, Factor, Form, LearnedModel, Noise, Relation, Switch
+from stillwell.core.relations import Band, Brim, Factor, Form, LearnedModel, Noise, Relation, Switch
 from stillwell.formats.files import Strict
 from stillwell.formats.model_file import Matrix, Names, check_tags, covariance, listed, shaped
 
@@ -18,6 +18,7 @@ FactorFile = tuple[Form, Index, float]
 
 class NoiseFile(Strict):
     white: Positive
+    reading: Size
     coloured: Size
     pole: float = Field(ge=0, le=1)
     wander: Size
@@ -51,6 +52,7 @@ class RelationsFile(Strict):
     relations: list[RelationFile] = Field(min_length=1)
     correlation: Matrix
     switches: list[tuple[Index, Index, float, float, float]]
+    bands: list[tuple[Index, float, float]]
     brims: list[tuple[Index, float, Literal[-1, 1]]]
     unseen: list[tuple[Index, Literal[0, 1], Index, Literal[0, 1]]]
     typical: list[float]
@@ -99,6 +101,7 @@ def learned_model(file: RelationsFile) -> LearnedModel:
         relations=tuple(map(_relation, file.relations)),
         correlation=covariance("correlation", shaped("correlation", file.correlation, (r, r), "relations"), -1e-9),
         switches=tuple(Switch(*each) for each in file.switches),
+        bands=tuple(Band(*each) for each in file.bands),
         brims=tuple(Brim(*each) for each in file.brims),
         unseen=np.array(file.unseen, np.intp).reshape(-1, 4),
         typical=shaped("typical", file.typical, (count,), "tags"),
@@ -113,7 +116,7 @@ def learned_model(file: RelationsFile) -> LearnedModel:
         statuses=file.statuses,
     )
     sensors = [each.target.tag for each in model.relations]
-    sensors += [each.sensor for each in model.switches] + [each.sensor for each in model.brims]
+    sensors += [each.sensor for rules in (model.switches, model.bands, model.brims) for each in rules]
     tags = [tag for each in model.relations for tag in (*each.tags, *each.noise.by_input, *each.noise.switching)]
     tags += [each.status + len(model.brims) for each in model.switches] + model.unseen[:, ::2].ravel().tolist()
     if max(sensors) >= m or max(tags) >= count + len(model.brims):

@@ -1,6 +1,6 @@
 """Relations and switching rules in words that an engineer can check."""
 
-from stillwell.core.relations import Factor, Form, LearnedModel, Relation, Switch
+from stillwell.core.relations import Band, Factor, Form, LearnedModel, Relation, Switch
 
 
 def name(model: LearnedModel, index: int) -> str:
@@ -41,3 +41,8 @@ def rule(model: LearnedModel, switch: Switch) -> str:
         f"{status} is {switch.low_value:g} whenever {sensor} is under {switch.low:.4g}{unit}, "
         f"and {other:g} whenever it is over {switch.high:.4g}{unit}"
     )
+
+
+def limits(model: LearnedModel, band: Band) -> str:
+    sensor = model.tags[band.sensor]
+    return f"{sensor} stays between {band.low:.4g} and {band.high:.4g} {model.units.get(sensor, '')}".rstrip()

@@ -14,10 +14,13 @@ COVERED, REACHED = np.array(
 )  # the share of the errors that a variance is matched to, so that it allows for moderate tails
 LEAST_WANDER = 0.02  # share of a tag's span, in a day: plants go on to wander further than their history did
 SEASONAL = 0.3  # the same as a share of the coloured variance: what demand moves in hours, the seasons move too
+BALANCED = 1 / 16  # the share of the least wander that a balance has, if little but its readings' noise upsets it
+SEASON_S = 91 * DAY_S  # a longer history has shown more of both, and they fall in proportion
 MORE_WANDER = 2.0  # times the variance of the history's own, for the same reason
 MODE_RATIO = 2.0  # by which a mode must change the variance to be given its own
 WEAK, LEAST_EIGENVALUE = 0.2, 0.3  # of the correlation between relations
 FEWEST = 30  # samples in such a mode
+SUMMED, LEAST_REST = 8, 0.05  # samples in a sum of changes, and the least share of their white noise that adds up
 TAILS = (1.5, 8.0)  # the range of the tail index
 
 
@@ -70,6 +73,16 @@ def _variogram(errors: Floats, longest: int, floor: float) -> tuple[float, float
     return max(white, floor), coloured, pole, wander
 
 
+def _reading_noise(errors: Floats, white: float) -> float:
+    """The part of a change's white noise that is its readings' own, and so cancels in a sum of changes.
+
+    The difference of two such sums holds six times that variance, and all of the rest for each sample.
+    """
+    sums = np.convolve(errors, np.repeat([1, -1], SUMMED), "valid")
+    rest = (spread(sums) - 3 * white) / (2 * SUMMED - 3) if np.count_nonzero(~np.isnan(sums)) > FEWEST else white
+    return (white - max(rest, LEAST_REST * white)) / 2 if rest < white / 2 else 0
+
+
 def fit_noise(
     errors: Floats, predicted: Floats, now: Floats, before: Floats, statuses: Indices, *, is_rate: bool,
     span: float, quantum: float, resting: float, period_s: float,
@@ -101,14 +114,20 @@ def fit_noise(
         switching[int(statuses[best])] = 2 * float(means[best])
         unexplained &= ~switched[:, best]
 
-    outliers = np.abs(steps / scale)[~np.isnan(steps)] / np.sqrt(step_variance) / priors.CORE
+    # What a switch does that has a status, one that has none may do too. So those steps count toward the tail.
+    outliers = np.abs(np.diff(errors, prepend=np.nan) / scale) / np.sqrt(step_variance) / priors.CORE
     outliers = outliers[outliers > 1]
     tail = float(np.clip((len(outliers) + 4) / (np.log(outliers).sum() + 4 / TAILS[1]), *TAILS))  # Hill's estimator
-    least = max((LEAST_WANDER * span) ** 2, SEASONAL * coloured) / max(day, 24)
-    wander = max(MORE_WANDER * wander, least)
-    offset = 4 * max(spread(errors / scale) - white - coloured, 0) + 4 * wander * max(day, 24)
+    least = (
+        max((LEAST_WANDER * span) ** 2, SEASONAL * coloured)
+        / max(day, 24)
+        * min(SEASON_S / (len(errors) * period_s), 1)
+    )
+    reading = _reading_noise(errors / scale, white) if is_rate else 0
+    wander = max(MORE_WANDER * wander, least * (BALANCED if reading > coloured else 1))
+    offset = 4 * max(spread(calm / scale) - white - coloured, 0) + 4 * wander * max(day, 24)
     return Noise(
-        white, coloured, pole, wander, offset, tail, max(resting, floor), by_status, by_size,
+        white - 2 * reading, reading, coloured, pole, wander, offset, tail, max(resting, floor), by_status, by_size,
         (float(sizes[0]), float(sizes[1])), level, switching,
     )  # fmt: skip
 

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from stillwell.core import priors
 from stillwell.core.model import Floats, Indices
 from stillwell.core.relations import Form, LearnedModel, Relation, code, forms
 from stillwell_training.learning.history import Cleaned
-from stillwell_training.learning.noise import correlation, fit_noise, spread
-from stillwell_training.learning.switches import find_brims, find_switches, unseen_pairs
+from stillwell_training.learning.noise import SUMMED, correlation, fit_noise, spread
+from stillwell_training.learning.switches import find_bands, find_brims, find_switches, unseen_pairs
 from stillwell_training.learning.terms import FEWEST_ROWS, Choice, Search, blocks_of, evaluate, held_out, slowed
 
 UNSTEADY = (0.1, 0.3)  # as a share of the target's sd: from physics to habit
@@ -31,14 +32,15 @@ def _robust_fit(X: Floats, y: Floats) -> Floats:
     return np.asarray(fit)
 
 
-def _lasting(errors: Floats, scale: float, is_rate: bool, seconds: float) -> float:
+def _lasting(errors: Floats, scale: float, demand: float, seconds: float) -> float:
     """The prior cost of a gradual change. It is high if the relation erred little, or alike in every block of time.
 
-    A rate is moved by demand unless it is exact. A habit earns trust by lasting, over a year almost as physics does.
+    A rate's error is `demand` that nothing meters, which may change. A habit earns trust by lasting, over a year
+    almost as physics does.
     """
     blocks = [errors[rows] for rows in blocks_of(len(errors))]
     sds = np.array([each.std() for each in blocks])
-    unsteady = max(abs(each.mean()) for each in blocks) + errors.std() * (np.ptp(sds) / (sds.min() + 1e-100) + is_rate)
+    unsteady = max(abs(each.mean()) for each in blocks) + errors.std() * np.ptp(sds) / (sds.min() + 1e-100) + demand
     habit = np.clip(HABIT + 2.5 * np.log(seconds / HABIT_S), HABIT - 2, priors.CHANGE)
     return float(np.interp(unsteady / (scale + 1e-100), UNSTEADY, [priors.CHANGE, habit]))
 
@@ -67,9 +69,11 @@ def _relation(
     leverage = np.linalg.inv(moments + 1e-10 * np.eye(len(scale))) / np.outer(scale, scale)
     leverage /= np.quantile(np.vecdot(X[rows] @ leverage, X[rows]), FAMILIAR)
     floor = max(0 if is_rate else LEAST_CHANGE * span, 3 * spread(errors) ** 0.5, 2 * quantum)
-    lasting = _lasting(
-        slowed(errors[rows], group), np.std(y[rows]) if choice.gate is None else span / 3, is_rate, history.seconds
-    )
+    sd = float(np.std(y[rows])) if choice.gate is None else span / 3
+    demand = float(np.std(uniform_filter1d(errors[rows], SUMMED))) if is_rate else 0
+    if choice.gate is None and len(choice.terms) == 1:  # nothing holds it to that value, for all that we know
+        demand = sd
+    lasting = _lasting(slowed(errors[rows], group), sd, demand, history.seconds)
     return Relation(target, choice.terms, weights, choice.gate, rest, leverage, noise, floor, lasting), errors
 
 
@@ -105,13 +109,18 @@ def learn_model(history: Cleaned) -> LearnedModel:
     floors, noise = np.maximum(LEAST_LIE * spans, 1.5 * quantum)[:m], quantum[:m] / 12**0.5
     for each in relations:
         noise[each.target.tag] = np.sqrt(
-            min(each.noise.white, spread(np.diff(coded[:, each.target.tag], 2)) / 6 + noise[each.target.tag] ** 2)
+            min(
+                each.noise.white + each.noise.reading,
+                spread(np.diff(coded[:, each.target.tag], 2)) / 6 + noise[each.target.tag] ** 2,
+            )
         )
+    levels = [each.target.tag for each in relations if each.target.form is Form.CHANGE]
     model = LearnedModel(
         period_s, history.sensors, history.inputs, history.sensors,
         relations=relations,
         correlation=correlation([errors for _, errors in fitted]),
         switches=tuple(find_switches(values, coded, real, spans, m)),
+        bands=find_bands(values, levels, history.seconds),
         brims=brims,
         unseen=unseen_pairs(coded, switching),
         typical=typical,
@@ -132,10 +141,11 @@ def _gradual_floors(model: LearnedModel, values: Floats) -> Floats:
     """A gradual lie must be several times what the lasting relations are known to be off by, for hours on end."""
     m, day = len(model.sensors), max(86_400 / model.period_s, 24)
     rows = np.where(np.isnan(values), model.typical, values)[:: len(values) // 300 + 1]
-    slopes = [np.add(*model.slopes(row)) ** 2 for row in rows]
-    errors = np.array([each.noise.coloured + each.noise.wander * day for each in model.relations])
-    lasting = np.array([each.lasting > priors.LIE for each in model.relations])
-    floors = np.maximum(
-        GRADUAL_SD * ((lasting / (errors + 1e-100)) @ np.mean(slopes, axis=0) + 1e-200) ** -0.5, model.floors
-    )
+    (lasting,) = np.array([each.lasting > priors.LIE for each in model.relations]).nonzero()
+    slopes = np.array([np.add(*model.slopes(row))[lasting] for row in rows])
+    noises = [model.relations[k].noise for k in lasting]
+    sd = np.sqrt([n.coloured * min(2 * (1 + n.pole) / (1 - n.pole) / day, 1) + n.wander * day for n in noises])
+    precision = np.linalg.inv(model.correlation[np.ix_(lasting, lasting)]) / np.outer(sd, sd)
+    information = (slopes * (precision @ slopes)).sum(axis=1).mean(axis=0)
+    floors = np.maximum(GRADUAL_SD * (information + 1e-200) ** -0.5, model.floors)
     return np.where(floors < UNCHECKED * model.spans[:m], floors, np.inf)

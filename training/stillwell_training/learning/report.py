@@ -11,7 +11,7 @@ from stillwell.core.posterior import CREEPS
 from stillwell.core.relations import LearnedModel
 from stillwell.errors import listing
 from stillwell.reports.page import Row, Section, duration, write_page
-from stillwell_training.learning.equations import equation, name, rule
+from stillwell_training.learning.equations import equation, limits, name, rule
 
 REPORT = "report.html"
 
@@ -67,12 +67,12 @@ def _relations(model: LearnedModel) -> list[Section]:
     for each in sorted(model.relations, key=lambda each: each.target.tag):
         tags = [name(model, tag) for tag in each.tags]
         units = ", ".join(f"{tag} in {model.units[tag]}" for tag in tags if tag in model.units)
-        error = _amount(model, tags[0], (each.noise.white + each.noise.coloured) ** 0.5)
+        error = _amount(model, tags[0], model.unit[each.target.tag])
         rows.append((equation(model, each), error, "lasting" if each.lasting > priors.LIE else "habit", units))
-    rules = [f"{rule(model, switch)}." for switch in model.switches] or ["None were found."]
+    rules = [f"{rule(model, switch)}." for switch in model.switches] + [f"{limits(model, b)}." for b in model.bands]
     return [
         Section("Relations", [text], ("Relation", "Its sd", "Kind", "Units"), rows),
-        Section("Switching rules", rules),
+        Section("Rules", rules or ["None were found."]),
     ]
 
 

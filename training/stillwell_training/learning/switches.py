@@ -3,7 +3,7 @@
 import numpy as np
 
 from stillwell.core.model import Floats, Indices
-from stillwell.core.relations import Brim, Switch
+from stillwell.core.relations import Band, Brim, Switch
 
 FEWEST_SWITCHES = 12  # each way
 FEWEST_AT_BRIM = 30  # samples
@@ -11,13 +11,14 @@ SEEN = 3  # samples in which two statuses must have had a pair of values for it 
 MARGIN = 0.03  # share of a sensor's span, beyond the history's extremes, at which a rule is broken
 SMOOTH = 0.6  # share of its span that a level may move in a sample; a flow moves all of it
 SHARPNESS = 0.25  # share of its span within which a sensor must be at most starts, and at most stops
+ALL_SEASONS_S, BAND = 300 * 86_400, 0.1  # a history so long bounds a level, to within that share of its range
 PATIENCE = np.array([[1.3], [1.2]])  # times the history's longest
 
 
 def find_switches(values: Floats, coded: Floats, statuses: Indices, spans: Floats, m: int) -> list[Switch]:
     """A rule holds if the sensor is at one end of a band whenever the status turns on, and at the other for off."""
     found, steps = [], np.nan_to_num(np.abs(np.diff(coded[:, :m], axis=0)))
-    levels = np.flatnonzero(np.quantile(steps, 0.99, axis=0) < SMOOTH * spans[:m]).tolist()
+    levels = np.flatnonzero(np.quantile(steps, 0.999, axis=0) < SMOOTH * spans[:m]).tolist()
     for status in statuses.tolist():
         turns = np.diff(coded[:, status], prepend=np.nan)
         if min(np.count_nonzero(turns == 1), np.count_nonzero(turns == -1)) < FEWEST_SWITCHES:
@@ -40,7 +41,7 @@ def find_switches(values: Floats, coded: Floats, statuses: Indices, spans: Float
                     low_value = float(values[coded[:, status] == low_state, status][0])
                     fits.append(
                         (
-                            blur,
+                            abs(blur),  # under zero, the status moves the sensor, and not the other way
                             Switch(
                                 status,
                                 sensor,
@@ -52,6 +53,12 @@ def find_switches(values: Floats, coded: Floats, statuses: Indices, spans: Float
                     )
         found += [min(fits)[1]] if fits else []
     return found
+
+
+def find_bands(readings: Floats, levels: list[int], seconds: float) -> tuple[Band, ...]:
+    low, high = np.nanmin(readings, axis=0), np.nanmax(readings, axis=0)
+    ends = np.column_stack([low - BAND * (high - low), high + BAND * (high - low)]).tolist()
+    return tuple(Band(k, *ends[k]) for k in levels if seconds > ALL_SEASONS_S)
 
 
 def find_brims(readings: Floats, quantum: Floats) -> tuple[Brim, ...]:

@@ -62,6 +62,6 @@ def caution_for(model: Model, peaks: Sequence[Floats], alarms_a_month: float) ->
         costs = np.maximum(costs, GROWTH * top + np.log1p(spans) + MARGIN)
     caution = costs - priors.LIE - np.log(alarms_a_month)
     changes = ~faults.courses[: len(model.sensors)].any(axis=0)
-    caution[:, changes] = np.maximum(caution[:, changes], 0)
+    caution[:, changes] = np.maximum(caution[:, changes], caution[:, changes] / 2)
     caution[1:, faults.courses[faults.habitual].any(axis=0)] = 0
     return np.asarray(caution)
