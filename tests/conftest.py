@@ -1,11 +1,13 @@
 import asyncio
+import fcntl
 import inspect
 
 import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from helpers import TANKS
+import waterworks
+from helpers import TANKS, stillwell
 from stillwell.formats.bundle import read_bundle
 from stillwell.localizer import load_detector
 
@@ -17,6 +19,19 @@ threadpool_limits(1)
 @pytest.fixture(scope="session")
 def bundle():
     return read_bundle(TANKS)
+
+
+@pytest.fixture(scope="session")
+def town_bundle(tmp_path_factory, worker_id):
+    """Learned once, by whichever worker needs it first."""
+    own = tmp_path_factory.getbasetemp()
+    folder = own if worker_id == "master" else own.parent
+    with (folder / "town.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "town").exists():
+            path = waterworks.export(folder / "town.csv", waterworks.town(42 * 96), waterworks.TOWN, 900)
+            assert stillwell("learn", path, "--out", folder / "town").exit_code == 0
+    return read_bundle(folder / "town")
 
 
 @pytest.fixture

@@ -32,20 +32,21 @@ def export(path, values, tags=TAGS, period=3600):
 TOWN = ("upper", "lower", "duty", "booster", "outlet", "suction", "street", "hill", "ph", "duty_on", "booster_on")
 
 
-def town(length, seed=0, demand=1.0, speed=1.0, leak_from=None, stuck=None, fooled_from=None, slowed_from=None):
+def town(length, seed=0, demand=1.0, speed=1.0, leak_from=None, stuck=None, fooled_from=None, shift=0.0):
     """Every 15 minutes. A pump on a quadratic curve fills one tank, and a booster lifts from that to another.
 
     Nothing checks the pH. `leak_from` opens a burst at the lower tank, and `stuck` holds the booster off for some rows.
-    From `fooled_from` the booster is blind to its level, and from `slowed_from` the pump runs slower.
+    From `fooled_from` the booster is blind to its level. `shift` moves both pumps' start and stop levels.
+    That, the `demand` and the duty pump's `speed` may each have a value for every row.
     """
     rng, level, on, slow, ph, rows = np.random.default_rng(seed), np.array([3.0, 3.0]), np.zeros(2), np.zeros(2), 0, []
+    demand, speed, shift = (np.broadcast_to(each, length) for each in (demand, speed, shift))
     for t in range(length):
         slow, ph = 0.97 * slow + rng.normal(0, 0.015, 2), 0.995 * ph + rng.normal(0, 0.01)
-        drawn = demand * np.array([9, 14]) * (1 + 0.35 * np.sin(2 * np.pi * t / 96 + np.array([0, 1])) + slow)
-        wanted = np.where(level < 2, 1, np.where(level > 4, 0, on))
+        drawn = demand[t] * np.array([9, 14]) * (1 + 0.35 * np.sin(2 * np.pi * t / 96 + np.array([0, 1])) + slow)
+        wanted = np.where(level < 2 + shift[t], 1, np.where(level > 4 + shift[t], 0, on))
         on = np.where([t >= (fooled_from or length), False], on, wanted) * [t not in (stuck or ()), 1]
-        speed *= 0.95 if t == slowed_from else 1
-        duty = on[1] * np.sqrt((48 * speed**2 - 30 - level[1]) / 0.005)
+        duty = on[1] * np.sqrt((48 * speed[t] ** 2 - 30 - level[1]) / 0.005)
         booster = on[0] * np.sqrt((34 - 25 - level[0] + level[1]) / 0.015)
         net = np.array([booster, duty - booster - 25 * (t >= (leak_from or length))]) - drawn
         heads = [

@@ -2,23 +2,29 @@
 
 import asyncio
 import logging
+import shlex
 import signal
 import sys
 from collections.abc import Callable, Coroutine
 from functools import wraps
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
 import uvloop
 
+from stillwell.core.values import AlarmKind
 from stillwell.errors import BadInput, Unavailable
 from stillwell.formats.history.options import DateOrder, Options
 
+if TYPE_CHECKING:
+    from stillwell.formats.history.periods import Period
+
 PLUGINS = "stillwell.commands"  # the entry points through which the emulator and training add theirs
 Result = TypeVar("Result")
-PATH = click.Path(path_type=Path)
+PATH, INCIDENT = click.Path(path_type=Path), click.IntRange(1, 2**62)
+KINDS, FINDINGS = [*map(str, AlarmKind), "maintenance"], ["normal", "fault", "attack"]
 
 
 class Commands(click.Group):
@@ -80,6 +86,32 @@ def history_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_options
 
 
+def period_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --from and --to, and passes them on as `period`."""
+
+    @click.option("--from", "first", metavar="TIME", help="Such as 2026-03-01, or 2026-03-01T14:30.")
+    @click.option("--to", "last", metavar="TIME", help="A date alone means the end of that day.")
+    @click.option("--timezone", metavar="ZONE", help="Of those, such as Europe/Berlin. [default: UTC]")
+    @wraps(command)
+    def with_period(first: str | None, last: str | None, timezone: str | None, **given: Any) -> None:
+        from stillwell.formats.files import blaming
+        from stillwell.formats.history.periods import parse_period
+
+        with blaming(" ".join(f"{name} {text}" for name, text in (("--from", first), ("--to", last)) if text)):
+            period = parse_period(first, last, timezone)
+        command(period=period, **given)
+
+    return with_period
+
+
+def _state_dir(site: Path) -> Path:
+    from stillwell.formats.files import blaming
+    from stillwell.formats.site import read_site
+
+    with blaming(site):
+        return site if site.is_dir() else read_site(site).state_dir
+
+
 @main.command()
 @click.argument("site", type=PATH)
 @click.option("--forget-alarms", is_flag=True, help="Clear the alarms of the last run, and trust every sensor.")
@@ -124,26 +156,86 @@ def registers(site: Path) -> None:
 
 @main.command()
 @click.argument("site", type=PATH, default="site.toml")
+@period_options
+@click.option("--tag", "tags", metavar="TAG", multiple=True, help="That it names, or is near.")
+@click.option("--kind", "kinds", type=click.Choice(KINDS, case_sensitive=False), multiple=True)
+@click.option("--finding", "findings", type=click.Choice([*FINDINGS, "none"], case_sensitive=False), multiple=True)
 @click.option("--json", "as_json", is_flag=True, help="Print every event, and not a table of incidents.")
-@click.option(
-    "--export", "incident", type=click.IntRange(1, 2**62), metavar="INCIDENT", help="Write it out for `replay`."
-)
+@click.option("--export", "incident", type=INCIDENT, metavar="INCIDENT", help="Write it out for `replay`.")
 @click.option("--out", type=PATH, metavar="DIR", default=".", help="Where to export.")
-def alarms(site: Path, as_json: bool, incident: int | None, out: Path) -> None:
+def alarms(site: Path, as_json: bool, incident: int | None, out: Path, **wanted: Any) -> None:
     """List or export the incidents of SITE: a site file, or its state_dir."""
-    from stillwell.formats.files import blaming
-    from stillwell.formats.site import read_site
-    from stillwell.incidents import export_incident, list_incidents
+    from stillwell.incidents import Filter, export_incident, list_incidents
 
-    with blaming(site):
-        state_dir = site if site.is_dir() else read_site(site).state_dir
     if incident is None:
-        click.echo(list_incidents(state_dir, as_json))
+        click.echo(list_incidents(_state_dir(site), Filter(**wanted), as_json))
         return
-    names = export_incident(state_dir, incident, out)
+    names = export_incident(_state_dir(site), incident, out)
     click.echo("\n".join(str(out / name) for name in names))
     if len(names) == 1:
         click.echo("Its recording is no longer in the journal.", err=True)
+
+
+@main.command()
+@click.argument("site", type=PATH)
+@click.argument("incident", type=INCIDENT)
+@click.argument("finding", type=click.Choice(FINDINGS, case_sensitive=False))
+@click.option("--note", default="", help="What you found.")
+def mark(site: Path, incident: int, finding: str, note: str) -> None:
+    """Record what an incident of SITE turned out to be. Only what is marked normal is ever learned from."""
+    from stillwell import incidents
+    from stillwell.formats.logbook import Found
+
+    click.echo(incidents.mark(_state_dir(site), incident, Found(finding), note, shlex.quote(str(site))))
+
+
+@main.command()
+@click.argument("site", type=PATH)
+@click.argument("tags", metavar="[TAG]...", nargs=-1)
+@click.option("--for", "duration", metavar="DURATION", help="Such as 90m, 4h or 2d. It then ends by itself.")
+@click.option("--note", default="", help="What the work is.")
+@click.option("--end", is_flag=True, help="End it now, for these tags or for all.")
+def maintenance(site: Path, tags: tuple[str, ...], duration: str | None, note: str, end: bool) -> None:
+    """Set tags of the file SITE aside while they are worked on. With no tags, list those that are."""
+    from stillwell import maintenance as work
+    from stillwell.formats.files import blaming
+    from stillwell.formats.history.periods import parse_duration
+    from stillwell.formats.site import read_site
+
+    if (end and duration) or (not end and bool(tags) != bool(duration)):
+        raise click.UsageError("give tags with --for, or --end, or neither")
+    settings = read_site(site)
+    if duration:
+        with blaming(f"--for {duration}"):
+            seconds = parse_duration(duration)
+        work.begin(settings, tags, seconds, note)
+    elif end:
+        work.end(settings, tags)
+    click.echo(work.under_way(settings))
+
+
+@main.command()
+@click.argument("site", type=PATH)
+@period_options
+@click.option("--out", type=PATH, metavar="FILE", required=True, help="Gets the readings; the verdicts go beside it.")
+def archive(site: Path, period: "Period", out: Path) -> None:
+    """Export the readings and verdicts that the daemon of SITE has kept, as CSV."""
+    from stillwell.archived import export
+
+    click.echo("\n".join(export(_state_dir(site), period, out)))
+
+
+@main.command()
+@click.argument("site", type=PATH)
+@period_options
+@click.option("--out", type=PATH, metavar="FILE.html", required=True, help="The page; a CSV goes beside it.")
+def health(site: Path, period: "Period", out: Path) -> None:
+    """Rank the instruments of the file SITE by drift, noise, stuck time and gaps, over four weeks or a period."""
+    from stillwell.formats.site import bundle_of, read_site
+    from stillwell.health import write_health
+
+    settings = read_site(site)
+    click.echo("\n".join(write_health(settings, bundle_of(site, settings), period, out)))
 
 
 @main.command()

@@ -1,61 +1,145 @@
-"""What `stillwell alarms` does: list the journal's incidents, or export one."""
+"""What `stillwell alarms` and `mark` do: list the journal's incidents, export one, or record what it was."""
 
 import json
-import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import math
+import time
+from collections.abc import Collection
+from datetime import datetime
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
+from stillwell.core.values import ATTACK_ALARMS
 from stillwell.errors import listing
-from stillwell.formats.files import blaming, staging
+from stillwell.formats.database import opened
+from stillwell.formats.files import staging
+from stillwell.formats.history.periods import Period
 from stillwell.formats.journal import JOURNAL, JournalFile
-from stillwell.formats.messages import Message
+from stillwell.formats.logbook import MAINTENANCE, UNMARKED, Finding, Found, signed
+from stillwell.formats.messages import Message, iso, minute
 from stillwell.formats.recording import parse_recording
 from stillwell.formats.tables import aligned, write_readings
 
 
-@contextmanager
-def _reading(state_dir: Path) -> Iterator[JournalFile]:
-    with blaming(path := state_dir / JOURNAL):
-        if not path.exists():
-            raise ValueError("does not exist; the daemon makes it when it first runs")
-        try:
-            with closing(JournalFile(path)) as file:
-                yield file
-        except sqlite3.Error as error:
-            raise ValueError(f"cannot be read: {error}") from error
+class Incident(NamedTuple):
+    """One alarm from its raising to its clearing, or one job of maintenance, which has no number."""
+
+    number: int | None
+    kind: str
+    period: Period  # from its onset; it has no end while it stands
+    events: list[Message]
+    finding: Finding | None = None
+
+    @property
+    def tags(self) -> list[str]:
+        return list(dict.fromkeys(tag["name"] for event in self.events for tag in event["tags"]))
+
+    @property
+    def near(self) -> list[str]:
+        return list(dict.fromkeys(tag for event in self.events for tag in event.get("near", ())))
+
+    @property
+    def found(self) -> str:
+        return self.finding.finding if self.finding else UNMARKED
 
 
-def list_incidents(state_dir: Path, as_json: bool) -> str:
-    with _reading(state_dir) as file:
-        events = file.events()
-    if as_json:
-        return json.dumps(events, indent=1)
-    incidents: dict[int, list[Message]] = {}
-    for event in events:
-        incidents.setdefault(event["incident"], []).append(event)
-    rows = [("incident", "alarm", "onset", "raised", "cleared", "tags")]
-    for number, its in incidents.items():
-        first, last = its[0], its[-1]
-        tags = list(dict.fromkeys(tag["name"] for event in its for tag in event["tags"]))
-        near = list(dict.fromkeys(tag for event in its for tag in event.get("near", ())))
-        cleared = last["time"] if last["event"] == "cleared" else "ACTIVE"
-        rows.append(
-            (
-                str(number),
-                first["alarm"],
-                first["onset"],
-                first["time"],
-                cleared,
-                "near " * bool(near) + listing(tags + near),
-            )
+class Filter(NamedTuple):
+    """An empty collection lets everything through."""
+
+    period: Period
+    tags: Collection[str]
+    kinds: Collection[str]
+    findings: Collection[str]
+
+    def passes(self, incident: Incident) -> bool:
+        involved = {tag.casefold() for tag in incident.tags + incident.near}
+        return (
+            incident.period.start <= self.period.end
+            and incident.period.end >= self.period.start
+            and (not self.tags or any(tag.casefold() in involved for tag in self.tags))
+            and (not self.kinds or incident.kind in self.kinds)
+            and (not self.findings or (incident.number is not None and incident.found in self.findings))
         )
-    return aligned(rows) if incidents else "No alarms."
+
+
+def _seconds(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def read_incidents(state_dir: Path) -> list[Incident]:
+    """In the order in which they were raised."""
+    with opened(JournalFile, state_dir / JOURNAL) as file:
+        events, findings, maintenance = file.events(), file.findings(), file.maintenance()
+    grouped: dict[int, list[Message]] = {}
+    for event in events:
+        grouped.setdefault(event["incident"], []).append(event)
+    found = []
+    for number, its in grouped.items():
+        period = Period(
+            _seconds(its[0]["onset"]), _seconds(its[-1]["time"]) if its[-1]["event"] == "cleared" else math.inf
+        )
+        found.append(Incident(number, its[0]["alarm"], period, its, findings.get(number)))
+    for (start, end, note, user), jobs in groupby(maintenance, lambda work: work[1:]):
+        job: Message = {"id": None, "incident": None, "event": MAINTENANCE, "alarm": MAINTENANCE, "time": iso(start)}
+        job |= {
+            "onset": iso(start),
+            "end": iso(end),
+            "tags": [{"name": work.tag} for work in jobs],
+            "note": note,
+            "user": user,
+        }
+        place = next((k for k, each in enumerate(found) if each.events[0]["time"] > iso(start)), len(found))
+        found.insert(place, Incident(None, MAINTENANCE, Period(start, end), [job]))
+    return found
+
+
+def _row(incident: Incident) -> tuple[str, ...]:
+    first, end, finding = incident.events[0], incident.period.end, incident.finding
+    remark = ""
+    if finding:
+        remark = f"{finding.finding} ({finding.user}, {minute(finding.time)}) {finding.note}"
+    elif incident.number is None:
+        remark = f"({first['user']}) {first['note']}"
+    cleared = "ACTIVE" if end == math.inf else "until " * (incident.number is None and end > time.time()) + iso(end)
+    tags = "near " * bool(incident.near) + listing(incident.tags + incident.near)
+    return str(incident.number or "-"), incident.kind, first["onset"], first["time"], cleared, tags, remark
+
+
+def list_incidents(state_dir: Path, wanted: Filter, as_json: bool) -> str:
+    every = read_incidents(state_dir)
+    incidents = list(filter(wanted.passes, every))
+    if as_json:
+        events = [
+            event | ({"finding": each.finding.message()} if each.finding else {})
+            for each in incidents
+            for event in each.events
+        ]
+        return json.dumps(sorted(events, key=lambda event: event["id"] or math.inf), indent=1)
+    if not incidents:
+        return f"None of the {len(every)} incidents is such a one." if every else "No alarms."
+    return aligned([("incident", "alarm", "onset", "raised", "cleared", "tags", "finding"), *map(_row, incidents)])
+
+
+def mark(state_dir: Path, number: int, found: Found, note: str, site: str) -> str:
+    """Gives what to tell the user."""
+    with opened(JournalFile, state_dir / JOURNAL) as file:
+        if not (events := file.events(number)):
+            raise ValueError(f"has no incident {number}; `stillwell alarms` lists them")
+        file.mark(Finding(number, found.value, *signed(note), time.time()))
+    kind, stands = events[0]["alarm"], events[-1]["event"] != "cleared"
+    lines = [f"Incident {number}, {kind} from {events[0]['onset']}, is marked {found}."]
+    if kind in ATTACK_ALARMS and found is Found.NORMAL:
+        lines += [
+            f"The alarm {'stands' if stands else 'can come again'} until the daemon has a bundle that knows this.",
+            "Once the plant has run this way for a few days, with its pumps starting and stopping, make one:",
+            f"    stillwell learn --site {site} --out NEW-BUNDLE",
+        ]
+    return "\n".join(lines)
 
 
 def export_incident(state_dir: Path, incident: int, out: Path) -> list[str]:
     """Gives the names of the files written."""
-    with _reading(state_dir) as file:
+    with opened(JournalFile, state_dir / JOURNAL) as file:
         events, content = file.events(incident), file.recording(incident)
         if not events:
             raise ValueError(f"has no incident {incident}")

@@ -38,13 +38,20 @@ groups:
         for: 2d
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.site }}: the model has fitted badly for two days; train it again"
+          summary: "{{ $labels.site }}: the model has fitted badly for two days; learn it again"
 
       - alert: StillwellJournalFault
         expr: stillwell_journal_fault == 1
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.site }}: alarms are not being recorded; check the disk"
+
+      - alert: StillwellArchiveFault
+        expr: stillwell_archive_fault == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.site }}: readings are not being archived; check the disk"
 
       - alert: StillwellReloadFailed
         expr: stillwell_reload_failed == 1

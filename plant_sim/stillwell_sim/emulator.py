@@ -40,7 +40,7 @@ class Emulator:
         if self.model.period_s / scenario.speed < SHORTEST_PERIOD_S:
             raise ValueError(f"speed: at most {self.model.period_s / SHORTEST_PERIOD_S:g} for this plant")
         if process.site:
-            self.layout = self._registers = self._topics = rehearsal_site(process.site)
+            self.layout = self._registers = self._topics = rehearsal_site(process.site, self.model)
         else:  # it is served both ways, whichever way the daemon reads it
             served = partial(built_in_site, PLANTS[scenario.plant].site, self.model)
             self.layout, self._registers, self._topics = served(scenario.transport), served("modbus"), served("mqtt")

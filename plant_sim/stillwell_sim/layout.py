@@ -39,8 +39,8 @@ def built_in_site(name: str, model: Model, transport: Transport) -> Site:
     return Site(name=name, bundle=Path(), modbus=devices, mqtt=None if transport == "modbus" else UNBOUND, tags=tags)
 
 
-def rehearsal_site(site: Site) -> Site:
-    """A user's tags, and nothing that could reach their plant, broker or files.
+def rehearsal_site(site: Site, model: Model) -> Site:
+    """Those of a user's tags that the model has, and nothing that could reach their plant, broker or files.
 
     Each gateway becomes a numbered port on loopback, and a serial line becomes RTU frames over TCP.
     """
@@ -59,10 +59,10 @@ def rehearsal_site(site: Site) -> Site:
         name=site.name,
         bundle=Path(),
         pruning=site.pruning,
-        out_of_service=site.out_of_service,
+        out_of_service=tuple(tag for tag in site.out_of_service if tag in model.tags),
         modbus=devices,
         mqtt=mqtt,
-        tags=site.tags,
+        tags={tag: place for tag, place in site.tags.items() if tag in model.tags},
     )
 
 

@@ -61,6 +61,15 @@ def test_a_journal_lists_and_exports_its_incidents(tmp_path):
     assert len(stillwell("alarms", tmp_path, "--export", 6, "--out", tmp_path / "out").stdout.split()) == 3
 
 
+def test_a_journal_takes_findings_and_keeps_its_events(tmp_path):
+    unpacked("journal.sqlite", tmp_path)
+    before = json.loads(stillwell("alarms", tmp_path, "--json").stdout)
+    assert stillwell("mark", tmp_path, 6, "fault").exit_code == 0
+    after = json.loads(stillwell("alarms", tmp_path, "--json").stdout)
+    assert {event["incident"] for event in after if event.pop("finding", None)} == {6}
+    assert after == before
+
+
 def test_a_recording_replays_under_its_policy_and_names_the_same_sensors(tmp_path):
     recording, policy = unpacked("incident-1.json", tmp_path), RELEASED / "policy.json"
     assert stillwell("replay", RELEASED / "tanks", recording, "--policy", policy, "--out", tmp_path).exit_code == 0

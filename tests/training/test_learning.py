@@ -49,7 +49,7 @@ def test_white_and_coloured_noise_are_told_apart(seed):
     none = np.zeros((20_000, 1))
     noise = fit_noise(
         coloured + rng.standard_normal(20_000), rng.random(20_000), none, none, np.empty(0, int), is_rate=False, span=1,
-        quantum=0, resting=0, period_s=900,
+        is_habit=False, quantum=0, resting=0, period_s=900,
     )  # fmt: skip
     assert (noise.white, noise.coloured, noise.pole) == pytest.approx((1, 4, 0.9), rel=0.2)
 
@@ -135,7 +135,7 @@ def test_a_history_in_which_nothing_moves_is_refused(tmp_path):
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     path = waterworks.export(folder / "history.csv", waterworks.history(3000), (MARKUP, *waterworks.TAGS[1:]))
-    result = stillwell("train", "--history", path, "--out", folder / "bundle", "--effort", 0.05)
+    result = stillwell("train", "--history", path, "--out", folder / "bundle", "--effort", 0.02)
     assert result.exit_code == 0
     assert "On 31.2 days of honest data that it had not seen" in result.stdout
     return read_bundle(folder / "bundle")

@@ -15,7 +15,6 @@ from helpers import columns, judge, stillwell
 from stillwell.core.pruning import Rule
 from stillwell.core.values import AlarmKind, Lie, Quality
 from stillwell.errors import BadInput
-from stillwell.formats.bundle import read_bundle
 from stillwell.formats.messages import changes
 from stillwell.formats.recording import Recording, parse_recording, recording_json
 from stillwell.formats.relations_file import RelationsFile, learned_model, relations_json
@@ -26,11 +25,8 @@ ONSET, END, LENGTH = 2 * DAY, 3 * DAY, 4 * DAY
 
 
 @pytest.fixture(scope="module")
-def bundle(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("town")
-    path = waterworks.export(folder / "history.csv", waterworks.town(42 * DAY), waterworks.TOWN, 900)
-    assert stillwell("learn", path, "--out", folder / "bundle").exit_code == 0
-    return read_bundle(folder / "bundle")
+def bundle(town_bundle):
+    return town_bundle
 
 
 def kinds(verdicts):
@@ -104,7 +100,11 @@ def test_trouble_in_one_place_changes_nothing_elsewhere(detector):
 
 @pytest.mark.parametrize(
     ("event", "near"),
-    [({"leak_from": ONSET}, "lower"), ({"stuck": range(ONSET, END)}, "booster_on"), ({"slowed_from": ONSET}, "duty")],
+    [
+        ({"leak_from": ONSET}, "lower"),
+        ({"stuck": range(ONSET, END)}, "booster_on"),
+        ({"speed": np.where(np.arange(END) < ONSET, 1, 0.95)}, "duty"),
+    ],
     ids=["burst", "pump held off", "pump slowed"],
 )
 def test_an_honest_mishap_is_a_mismatch_that_says_where_and_the_readings_stand(detector, event, near):
@@ -164,6 +164,22 @@ def test_a_standing_alarm_does_not_hide_an_attack_elsewhere(detector):
     assert kinds(verdicts[ONSET - 1 : ONSET]) == {AlarmKind.PROCESS_MISMATCH}
     events = [each for before, now in pairwise(verdicts[ONSET - 1 :]) for each in changes(before.alarms, now.alarms)]
     assert ("raised", ("outlet",)) in [(event, alarm.tags) for event, alarm in events]
+
+
+def test_a_lie_that_is_slow_enough_to_be_followed_is_not_good_once_it_is_large(detector):
+    values, (suction,) = waterworks.town(14 * DAY, 21), columns(detector.model, "suction")
+    values[:, suction] += np.linspace(0, 0.16, 14 * DAY) * detector.model.spans[suction]
+    verdicts = judge(detector, values)
+    assert not kinds(verdicts)
+    assert [verdicts[t].sensor_qualities[suction] for t in (3 * DAY, -1)] == [Quality.GOOD, Quality.DEGRADED]
+
+
+def test_a_flow_that_stays_at_zero_when_its_pump_starts_is_not_good(detector):
+    honest, (booster,) = waterworks.town(ONSET, 22), columns(detector.model, "booster")
+    values, stopped = honest.copy(), DAY + np.flatnonzero(honest[DAY:, booster] == 0)[0]
+    values[stopped:, booster] = 0
+    assert honest[stopped:, booster].any()
+    assert beyond_bound(judge(detector, values), honest) < 0.002
 
 
 def test_a_missing_reading_is_estimated_from_the_others(detector):

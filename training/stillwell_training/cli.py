@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stillwell.cli import PATH, history_options
-from stillwell.errors import Unavailable
+from stillwell.errors import BadInput, Unavailable
 from stillwell.formats.history.options import Options
 from stillwell_sim.cli import known_plant
 
@@ -41,6 +41,7 @@ def learning_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--out", type=PATH, metavar="BUNDLE", required=True),
         click.option("--tags", type=PATH, help="A tag list: roles, units, ranges and which tags are critical."),
         click.option("--exclude", metavar="START..END", multiple=True, help="A period of the history to leave out."),
+        click.option("--normal", metavar="START..END", multiple=True, help="One to keep, however odd it looks."),
         click.option("--period", type=POSITIVE, help="Seconds between samples. [default: the history's own]"),
         click.option(
             "--false-alarms", type=POSITIVE, default=1.0, show_default=True, help="The budget, for each month."
@@ -63,7 +64,9 @@ def _make(model: "LinearModel | None", files: tuple[Path, ...], given: dict[str,
     if model:
         plant, notes = model, ["The runs were simulated from the model, so the figures hold as far as the model does."]
     else:
-        plant, notes = read_cleaned(files, given["options"], given["tags"], given["exclude"], given["period"])
+        plant, notes = read_cleaned(
+            files, given["options"], given["tags"], given["exclude"], given["period"], given["normal"]
+        )
         for note in notes:
             click.echo(note)
     with blaming(", ".join(map(str, files[:3])) or out):
@@ -72,11 +75,39 @@ def _make(model: "LinearModel | None", files: tuple[Path, ...], given: dict[str,
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", type=PATH, nargs=-1, required=True)
+@click.argument("files", metavar="[FILE]...", type=PATH, nargs=-1)
+@click.option("--site", type=PATH, metavar="SITE.toml", help="Learn again, from its archive and its bundle's history.")
 @learning_options
-def learn(files: tuple[Path, ...], **given: Any) -> None:
-    """Make a bundle from the attack-free exports FILE..., with no torch."""
-    _make(None, files, given)
+def learn(files: tuple[Path, ...], site: Path | None, **given: Any) -> None:
+    """Make a bundle from the exports FILE..., or from what a site has seen. It needs no torch."""
+    if bool(files) == bool(site) or (site and given["period"]):
+        raise click.UsageError("give either the exports FILE..., or --site SITE.toml with no --period")
+    if not site:
+        _make(None, files, given)
+        return
+    from stillwell_training.learning.again import learn_again
+
+    learn_again(site, click.echo, **given)
+
+
+@click.command()
+@click.argument("old", type=PATH)
+@click.argument("new", type=PATH)
+@click.argument("files", metavar="[FILE]...", type=PATH, nargs=-1)
+@history_options
+def compare(old: Path, new: Path, files: tuple[Path, ...], options: Options) -> None:
+    """Show what the bundle NEW changes from OLD: relations, rules, protection, and the alarms on FILE..."""
+    from stillwell.formats.bundle import read_bundle
+    from stillwell.formats.history.grid import read_history
+    from stillwell_training.learning import comparing
+
+    before, after = read_bundle(old), read_bundle(new)
+    if files and before.model.period_s != after.model.period_s:
+        raise BadInput(f"{new}: has another period than {old}, so compare them with no files")
+    tags = tuple(dict.fromkeys(before.model.tags + after.model.tags))
+    click.echo(
+        comparing.compare(before, after, [read_history([path], options, tags, after.model.period_s) for path in files])
+    )
 
 
 @click.command()
@@ -94,8 +125,10 @@ def train(
     """Make a bundle with an attack generator and networks fitted to the plant, from a model or from history."""
     if sum(map(bool, (model_file, plant, history))) != 1 or history != bool(files):
         raise click.UsageError("give one of --model MODEL.json, --history FILE... and --plant NAME")
-    if not history and (given["tags"] or given["exclude"] or given["period"] or given["options"] != Options()):
-        raise click.UsageError("--tags, --exclude, --period and the options for exports need --history")
+    if not history and (
+        given["tags"] or given["exclude"] or given["normal"] or given["period"] or given["options"] != Options()
+    ):
+        raise click.UsageError("--tags, --exclude, --normal, --period and the options for exports need --history")
     need("torch", "onnxscript")
     from stillwell.formats.model_file import read_model
     from stillwell_sim.plants import PLANTS

@@ -48,6 +48,20 @@ class Latches:
 
 
 @dataclass(slots=True)
+class Breaches:
+    """A rule is tested only once in a pump's cycle, so it counts as broken for a while. Both arrays are by tag."""
+
+    left: Floats  # samples of that; under zero, the samples since
+    spells: Floats  # that have followed closely on each other
+
+    def update(self, broken: Mask, lasts: int) -> Mask:
+        """One that is broken cycle after cycle has been changed, and that is one alarm."""
+        self.spells = (self.spells + (broken & (self.left <= 0))) * (broken | (self.left > -4 * lasts))
+        self.left = np.where(broken, np.where(self.spells > 2, 4 * lasts, lasts), self.left - 1)
+        return self.left > 0
+
+
+@dataclass(slots=True)
 class AlarmMemory:
     latches: dict[str, Latches]  # by kind
     onsets: dict[str, float]  # of the active alarms, which outlive the tags that first raised them

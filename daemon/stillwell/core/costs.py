@@ -43,7 +43,9 @@ class Costs:
 
     def _inexact(self, scene: Scene) -> Floats:
         """A model's own error looks just like a slow lie by all of a state's sensors, and shows from the start."""
-        return self._slow_concerts if scene.age < 2 * HORIZON or np.any(scene.tolerance) else np.zeros(1)
+        return (
+            self._slow_concerts if scene.age < 2 * HORIZON or isinstance(scene.tolerance, np.ndarray) else np.zeros(1)
+        )
 
     def _unsettled(self, changes: Slots) -> Mask:
         """The lies on sensors around these changes, where the plant is now run in a new way."""

@@ -7,12 +7,13 @@ import numpy as np
 from scipy.special import expit
 
 from stillwell.core import priors
-from stillwell.core.alarms import AlarmMemory, active_alarms, raise_delay, update_alarms
+from stillwell.core.alarms import AlarmMemory, Breaches, active_alarms, raise_delay, update_alarms
 from stillwell.core.copies import Tape, watch
 from stillwell.core.costs import Costs
 from stillwell.core.creeps import proposed
 from stillwell.core.explanation import Explanation
 from stillwell.core.features import Localizer, extract
+from stillwell.core.filter import aged
 from stillwell.core.lies import LIES, Diagnoser, LieMemory, diagnose
 from stillwell.core.model import HORIZON, Floats, Model, Scene, some
 from stillwell.core.posterior import assess, weigh
@@ -33,7 +34,7 @@ class Memory:
     context: Context
     tape: Tape
     window: Floats  # (HORIZON, sensors on which a lie could show): their residuals, newest first
-    broken: Floats  # for each tag, the samples for which a switching rule that involves it still counts as broken
+    breaches: Breaches
     unprotected: Floats
     alarms: AlarmMemory
     lies: LieMemory
@@ -59,7 +60,7 @@ class Detector:
             Context.start(model),
             Tape.start(len(model.sensors)),
             np.zeros((HORIZON, len(sensors))),
-            np.zeros(len(model.tags)),
+            Breaches(*np.zeros((2, len(model.tags)))),
             np.resize(model.prior[0], len(model.states)),
             alarms,
             lies,
@@ -77,7 +78,19 @@ class Detector:
             latches.active[which] = latches.evidence[which] = 0
         sensors = which[: len(self.model.sensors)]
         memory.beam = [each.ending(np.flatnonzero(sensors)) for each in memory.beam]
-        memory.tape.still[sensors] = memory.tape.matched[sensors] = 0
+        memory.tape.still[sensors] = memory.tape.matched[sensors] = memory.breaches.left[which] = 0
+
+    def skip(self, count: int, time: float) -> None:
+        """Allow for so many samples that were never taken, before the one at `time`. Losing data clears no alarm."""
+        model, memory, m = self.model, self.memory, len(self.model.sensors)
+        nothing = Sample.of(time, np.full(len(model.tags), np.nan))
+        for left in range(count, max(count - 2 * HORIZON, 0), -1):
+            copied, last = np.logical_or(*watch(memory.tape, nothing.values[:m], self.tuning.patience)), memory.beam[0]
+            scene = set_scene(model, memory.context, nothing._replace(time=time - left * model.period_s), copied, last)
+            memory.beam = self._track(scene)
+            follow(model, memory.context, scene, last, memory.beam[0])
+        if count > 2 * HORIZON:
+            memory.beam = [aged(model, scene, each, count - 2 * HORIZON) for each in memory.beam]
 
     @property
     def alarms(self) -> tuple[Alarm, ...]:
@@ -102,10 +115,9 @@ class Detector:
         best = memory.beam[0]
         follow(model, memory.context, scene, last, best)
 
-        lasts = model.samples(priors.BROKEN_S, 2, 1000)
-        memory.broken = np.where(model.broken_rules(sample.values), lasts, np.maximum(memory.broken - 1, 0))
+        broken = memory.breaches.update(model.broken_rules(sample.values), model.samples(priors.BROKEN_S, 2, 1000))
         copied_for = np.where(frozen, memory.tape.still, memory.tape.matched * replayed)
-        posterior = weigh(model, scene, rivals, copied_for, memory.broken > 0)
+        posterior = weigh(model, scene, rivals, copied_for, broken)
         update_alarms(model, memory.alarms, sample, posterior, warm=scene.age >= HORIZON)
         found = assess(costs, scene, rivals, posterior)
 

@@ -172,6 +172,21 @@ def _correct(
     return Update(after, plant, H, whiten, gain, white, raw, surprise)
 
 
+def aged(model: Model, scene: Scene, last: Explanation, count: int) -> Explanation:
+    """After so many more samples with no readings. Its means stay, and each variance grows as it would by itself."""
+    plant, x, P, n = model.linearize(scene, last.values, last.values), last.x.copy(), last.P.copy(), last.sizes.start
+    poles = plant.A if plant.A.ndim == 1 else plant.A.diagonal()
+    steps = np.sqrt(1 / np.maximum(1 - poles**2, 1 / count))
+    P[:n, :n] += plant.Q * np.outer(steps, steps)
+    sizes = np.arange(n, len(x), 3)
+    spread = np.where(last.slots["gap"], 1, count) * last.slots["liveliness"] + (count * x[sizes + 2]) ** 2
+    P[sizes, sizes] += np.minimum(
+        spread, x[sizes] ** 2 + (priors.LARGEST * model.faults.floor[last.slots["fault"]]) ** 2
+    )
+    x[sizes + 2] = 0
+    return replace(last, x=x, P=P, bank=Bank._make(0 * part for part in last.bank))
+
+
 def onset_effects(model: Model, plant: Linearization) -> Floats:
     """(residuals, faults): what a jump of each fault adds to the innovation."""
     return plant.now if model.faults.G is None else plant.now + plant.H.dot(model.faults.G)

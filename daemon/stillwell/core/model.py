@@ -201,6 +201,10 @@ class Model(ABC):
         """How far each is outside its history's range, as a share of that range."""
         return 0
 
+    def adrift(self, x: Floats) -> Mask:
+        """The sensors around which slow change has been followed far from the model, as a patient lie would be."""
+        return np.zeros(len(self.sensors), bool)
+
     def tolerance(self, x: Floats, inputs: Floats) -> Floats | float:
         """For each fault, the size that the model's own errors may give it, if it has any."""
         return 0

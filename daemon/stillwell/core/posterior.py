@@ -155,7 +155,8 @@ def assess(costs: Costs, scene: Scene, beam: Sequence[Explanation], posterior: P
     # A change of the plant leaves the readings near it unconfirmed, and a rival may accuse what the best trusts.
     doubted = posterior.changed[0, :m] | (posterior.disputed[:m] & (posterior.lying[:m] < 1 - 2 * CREDIBLE))
     if model.relates_readings:
-        degraded = doubted | ~checked
+        contradicted = model.neighbours[[m + status for status in best.flipped], :m].any(axis=0)  # or these lie
+        degraded = doubted | ~checked | contradicted | model.adrift(best.x)
         counts = model.critical_states | (not some(model.critical_states)) & (checked | (~kept & (faults.span > 0)))
         # The others' word takes some of the noise out of a reading.
         share = np.minimum(model.least_variance * _by_sensor(costs, information[0], 0), 0.9) * kept

@@ -4,6 +4,7 @@ The equations have an order in which each uses the present values of earlier sen
 probability distribution, by the chain rule, and no evidence is counted twice.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -39,6 +40,13 @@ Term = tuple[Factor, Factor]  # their product
 def forms(now: Floats, before: Floats) -> Floats:
     """Every Form of every tag, stacked on a new first axis."""
     return np.array([np.ones_like(now), now, before, now - before, now * np.abs(now)])
+
+
+def evaluate(table: Floats, terms: Sequence[Term]) -> Floats:
+    """(rows, terms), from `forms` of many samples."""
+    return np.column_stack(
+        [(table[a.form, :, a.tag] - a.centre) * (table[b.form, :, b.tag] - b.centre) for a, b in terms]
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -288,20 +296,24 @@ class LearnedModel(Model):
         shut = np.append(self.coded(values), 1)[a.gate] == 0
         return np.asarray(a.targets[shut & (values[a.targets] == a.rest)])
 
+    def adrift(self, x: Floats) -> Mask:
+        m, r, faults = len(self.sensors), len(self.relations), self.faults
+        return np.asarray(((np.abs(x[r : 2 * r]) > faults.floor[m:]) & ~faults.habitual[m:]).dot(faults.near[m:, :m]))
+
     def extrapolation(self, states: Floats) -> Floats:
         low, high = self.extremes
         return np.asarray(np.abs(states - states.clip(low, high)) / (high - low + self.floors))
 
     def _strayed(self, values: Floats, margin: float) -> Floats:
-        """For each relation of a level that is above its history's range by that share of it 1, and below it -1."""
-        a, values = self._arrays, values[: len(self.sensors)]
-        sides = np.sign(values - self.extremes[0]) * (self.extrapolation(values) > margin)
-        return np.asarray(sides[a.targets] * a.is_rate)
+        """For each relation of a level that is at or above its history's range, plus that share of it, 1. Below, -1."""
+        a, values, (low, high) = self._arrays, values[: len(self.sensors)], self.extremes
+        reach = margin * (high - low) - 2 * priors.CORE * self.noise * (not margin)
+        return np.asarray((1.0 * (values > high + reach) - (values < low - reach))[a.targets] * a.is_rate)
 
     def widening(self, now: Floats, before: Floats) -> Floats:
         """A relation errs more where it predicts more, and far more where its history has nothing like these values.
 
-        A level that has stopped outside its history's range, or strayed far from it, may be at a brim.
+        A level that has stopped at the edge of its history's range, or strayed far beyond, may be at a brim.
         """
         a, (_, terms, running) = self._arrays, self._evaluate(self.coded(now), self.coded(before))
         leverage = np.vecdot(terms, (a.leverage @ terms[..., None])[..., 0]) * running

@@ -12,7 +12,8 @@ from stillwell.core.values import Sample
 
 LONGEST_ERROR = 64  # samples over which a held input's error is taken to grow
 MEMORY = 1000  # samples over which the inputs' liveliness is remembered
-UNREAD = 1e3  # times its usual change, the error of an input that has never been read
+FEW = 4  # changes, before which an input's usual change is not known
+UNREAD = 1e3  # times its usual change, the error of such an input when it is missing
 
 
 @dataclass(slots=True)
@@ -21,12 +22,12 @@ class HeldInputs:
     doubt: Floats | None  # their variances, unless they are exact
     gap: Floats  # samples since each was last read; infinite before the first
     changes: Floats  # the variance of each one's change from one sample to the next
-    count: int  # of the changes seen
+    count: Floats  # of the changes seen in each
 
     @classmethod
     def start(cls, model: Model) -> "HeldInputs":
         p = len(model.inputs)
-        return cls(model.usual[len(model.sensors) :], None, np.full(p, np.inf), np.ones(p), 0)
+        return cls(model.usual[len(model.sensors) :], None, np.full(p, np.inf), np.ones(p), np.zeros(p))
 
 
 def _hold(held: HeldInputs, u: Floats, variance: Floats, analogue: Mask) -> None:
@@ -35,21 +36,20 @@ def _hold(held: HeldInputs, u: Floats, variance: Floats, analogue: Mask) -> None
     After a step like none before it, an input is as uncertain as that step, so that the sensors can tell if it is true.
     """
     change, usual = u - held.value, np.sqrt(held.changes)
-    wild = (np.abs(change) > priors.GLITCH * usual) & analogue & (held.gap == 0)
+    large = (np.abs(change) > priors.GLITCH * usual) & analogue
+    wild = large & (held.gap == 0)
     missing = np.isnan(u) | (wild & (np.abs(change) > priors.ABSURD * (usual + np.abs(held.value) + 1)))
     variance = variance + np.where(wild & ~missing, change, 0) ** 2
     held.doubt = variance if some(variance) else None
+    seen = ~missing & (held.gap < HORIZON)  # across a short gap too, or a link that drops often would teach nothing
+    change = np.where(large, priors.GLITCH * usual + 1e-6 * np.abs(change), change)
+    held.count = held.count + seen
+    held.changes = held.changes + np.where(seen, change**2 - held.changes, 0) / np.minimum(held.count + 1, MEMORY)
+    held.gap = np.where(missing, held.gap + 1, 0)
     if some(missing):
-        held.gap = np.where(missing, held.gap + 1, 0)
-        growth = np.where(np.isinf(held.gap), UNREAD, np.minimum(held.gap, LONGEST_ERROR))
+        growth = np.where(held.count < FEW, UNREAD * missing, np.minimum(held.gap, LONGEST_ERROR))
         held.doubt = held.changes * growth**2 + variance + 1e-12 * missing
         u = np.where(missing, held.value, u)
-    elif some(held.gap):
-        held.gap = np.zeros(len(u))
-    else:
-        held.count += 1
-        change = np.where(wild, np.copysign(priors.GLITCH * usual + 1e-6 * np.abs(change), change), change)
-        held.changes = held.changes + (change**2 - held.changes) / min(held.count + 1, MEMORY)
     held.value = u
 
 
@@ -92,5 +92,5 @@ def follow(model: Model, context: Context, scene: Scene, last: Explanation, best
     # A change that was there from the start is an error of the model. From then on, its like is no cause for alarm.
     changes = best.slots[best.slots["fault"] >= len(model.sensors)]
     early = some(changes["onset"] < scene.time - (scene.age - HORIZON) * model.period_s)
-    if early or np.any(context.tolerance):
+    if early or isinstance(context.tolerance, np.ndarray):
         context.tolerance = np.maximum(model.tolerance(best.x, scene.inputs), (1 - 1 / MEMORY) * context.tolerance)

@@ -30,9 +30,10 @@ class Assembler:
     """
 
     def __init__(self, site: Site, model: Model, timeline: Timeline) -> None:
-        period, tags = timeline.period_s, [site.tags[name] for name in model.tags]
+        names = site.order(model)
+        period, tags = timeline.period_s, [site.tags[name] for name in names]
         self._timeline, self._tags = timeline, site.in_service
-        self._index = {name: i for i, name in enumerate(model.tags)}
+        self._index = {name: i for i, name in enumerate(names)}
         self.wait = (site.wait_s or min(max(period / 2, 0.25), 30)) / period
         self.next = math.ceil(timeline.now())
         self.dropped: Counter[str] = Counter()  # readings and messages, by cause
@@ -50,7 +51,7 @@ class Assembler:
         # Plain lists, as readings come a few at a time.
         self._slots: dict[int, list[tuple[float, Status]]] = {}
         self._last = [NOTHING] * len(tags)
-        resting = [name in site.out_of_service for name in model.tags]  # always missing, and never lost
+        resting = [name in site.out_of_service for name in names]  # always missing, and never lost
         self._reported = [math.inf if rests else -math.inf for rests in resting]  # the last sample it is done with
         self._heard = [math.inf if rests else self.next for rests in resting]
 

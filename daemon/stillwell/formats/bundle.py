@@ -52,11 +52,15 @@ class Bundle:
     networks: dict[str, bytes]  # the bundle's own; the package has any that are missing
     sha256: str  # of the manifest, which holds the hashes of the rest
 
+    def file(self, name: str) -> bytes | None:
+        """One that the detector does not need."""
+        return _verified(self.folder, self.manifest, name) if name in self.manifest.sha256 else None
+
     def generator(self) -> bytes:
         """Only the emulator and experiments need it, so it may be absent."""
-        if GENERATOR not in self.manifest.sha256:
+        if not (network := self.file(GENERATOR)):
             raise BadInput(f"{self.folder}: has no attack generator; `stillwell train --history` adds one")
-        return _verified(self.folder, self.manifest, GENERATOR)
+        return network
 
 
 def _verified(folder: Path, manifest: Manifest, name: str) -> bytes:
@@ -86,10 +90,10 @@ def read_bundle(folder: Path) -> Bundle:
 
 
 def write_bundle(
-    folder: Path, model: Model, tuning: Tuning, networks: dict[str, bytes], seed: int, measured: dict[str, JsonValue]
+    folder: Path, model: Model, tuning: Tuning, others: dict[str, bytes], seed: int, measured: dict[str, JsonValue]
 ) -> None:
     fields = {name: np.asarray(getattr(tuning, name)).tolist() for name in TuningFile.model_fields}
-    files = {TUNING: TuningFile(**fields).model_dump_json().encode()} | networks
+    files = {TUNING: TuningFile(**fields).model_dump_json().encode()} | others
     if isinstance(model, LearnedModel):
         files[RELATIONS] = relations_json(model).encode()
     else:

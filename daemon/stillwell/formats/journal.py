@@ -1,56 +1,31 @@
-"""The journal's file: alarm events, and a recording of each incident, in SQLite."""
+"""The journal's file: alarm events, a recording of each incident, and the logbook, in SQLite."""
 
 import json
-import sqlite3
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from stillwell.formats import logbook
+from stillwell.formats.database import Database
+from stillwell.formats.logbook import Finding, Maintenance
 from stillwell.formats.messages import Message
 
 JOURNAL = "journal.sqlite"
-FORMAT = 1
-SCHEMA = f"""
-PRAGMA auto_vacuum = FULL;
-BEGIN;
+SCHEMA = """
 CREATE TABLE events (id INTEGER PRIMARY KEY, incident INTEGER, event TEXT, message TEXT);
 CREATE INDEX by_incident ON events (incident);
 CREATE TABLE recordings (incident INTEGER PRIMARY KEY, zlib_json BLOB);
 CREATE TABLE delivery (last INTEGER);
 INSERT INTO delivery VALUES (0);
-PRAGMA user_version = {FORMAT};
-COMMIT;
 """
 ENDED = "SELECT incident FROM events WHERE event = 'cleared'"
 STANDING = f"SELECT max(id) FROM events WHERE incident NOT IN ({ENDED}) GROUP BY incident"
 
 
-class JournalFile:
-    """Raises sqlite3.OperationalError if the disk fails, and ValueError if the file is not a journal of ours.
-
-    SQLite's defaults, a rollback journal and a full sync, make each commit survive a crash or a power cut.
-    """
-
+class JournalFile(Database):
     def __init__(self, path: Path, create: bool = False) -> None:
-        uri = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
-        self._db = sqlite3.connect(uri, uri=True, timeout=1, check_same_thread=False)
-        try:
-            version, tables = (self._one("PRAGMA user_version"), self._one("SELECT count(*) FROM sqlite_master"))
-            if create and not tables:
-                self._db.executescript(SCHEMA)
-            elif version != FORMAT:
-                raise ValueError(f"has format {version}, and this Stillwell reads format {FORMAT}")
-        except sqlite3.DatabaseError as error:
-            self.close()
-            if isinstance(error, sqlite3.OperationalError):
-                raise
-            raise ValueError("is damaged or not a journal; move it away to start a new one") from error
-
-    def close(self) -> None:
-        self._db.close()
-
-    def _one(self, query: str) -> int:
-        return int(self._db.execute(query).fetchone()[0] or 0)
+        super().__init__(path, "journal", SCHEMA if create else None)
 
     def _events(self, clause: str, *values: int) -> list[Message]:
         return [json.loads(text) for (text,) in self._db.execute(f"SELECT message FROM events {clause}", values)]
@@ -98,7 +73,32 @@ class JournalFile:
             "DELETE FROM recordings WHERE incident = (SELECT min(incident) FROM recordings)",
             f"DELETE FROM events WHERE id IN (SELECT id FROM events WHERE id NOT IN ({keep}) ORDER BY id LIMIT 200)",
         ):
-            while self._one("PRAGMA page_count") * self._one("PRAGMA page_size") > most_bytes:
+            while self.size() > most_bytes:
                 with self._db:
                     if not self._db.execute(deletion).rowcount:
                         break
+
+    def _logged(self, table: str) -> list[Any]:
+        """The logbook's tables are made with its first entry."""
+        if not self._one("SELECT count(*) FROM sqlite_master WHERE name = ?", table):
+            return []
+        return self._db.execute(f"SELECT * FROM {table} ORDER BY rowid").fetchall()
+
+    def findings(self) -> dict[int, Finding]:
+        return {row[0]: Finding(*row) for row in self._logged("findings")}
+
+    def maintenance(self) -> list[Maintenance]:
+        return [Maintenance(*row) for row in self._logged("maintenance")]
+
+    def mark(self, finding: Finding) -> None:
+        self._db.executescript(logbook.SCHEMA)
+        with self._db:
+            self._db.execute("INSERT INTO findings VALUES (?, ?, ?, ?, ?)", finding)
+
+    def maintain(self, now: float, ended: Sequence[str], begun: Sequence[Maintenance] = ()) -> None:
+        self._db.executescript(logbook.SCHEMA)
+        with self._db:
+            self._db.executemany(
+                "UPDATE maintenance SET end = ? WHERE tag = ? AND end > ?", [(now, tag, now) for tag in ended]
+            )
+            self._db.executemany("INSERT INTO maintenance VALUES (?, ?, ?, ?, ?)", begun)

@@ -31,6 +31,11 @@ def iso(time: float) -> str:
     return datetime.fromtimestamp(round(time, 3), UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def minute(time: float) -> str:
+    """For people."""
+    return iso(time)[:16] + "Z"
+
+
 def known(value: float) -> float | None:
     """JSON has no NaN."""
     return float(value) if math.isfinite(value) else None

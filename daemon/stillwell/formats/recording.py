@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stillwell.core.alarms import AlarmMemory, Latches
+from stillwell.core.alarms import AlarmMemory, Breaches, Latches
 from stillwell.core.bank import Bank
 from stillwell.core.copies import Tape
 from stillwell.core.detector import Memory
@@ -39,7 +39,7 @@ TYPES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         Recording, Rule, Memory, Explanation, Bank, Context, HeldInputs, Tape, AlarmMemory, Latches, Alarm, AlarmKind,
-        Sample, Lie, LieMemory,
+        Sample, Lie, LieMemory, Breaches,
     )
 }  # fmt: skip
 FIRST_TYPES: dict[str, Any] = {

@@ -9,12 +9,17 @@ import numpy as np
 import polars as pl
 
 from stillwell.core.advice import Advisor
-from stillwell.core.model import Model
+from stillwell.core.model import Floats, Model
 from stillwell.core.values import Alarm, Quality, Verdict, raises_attack, suspects_in
 from stillwell.formats.tables import as_text
 
 CHUNK_VALUES = 200_000  # held at once
 WORDS = pl.Series([quality.word for quality in Quality])
+
+
+def stamps(times: Floats) -> pl.Series:
+    moments = pl.Series("time", np.round(1000 * times).astype(np.int64)).cast(pl.Datetime("ms"))
+    return moments.dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ")
 
 
 def _words(alarms: tuple[Alarm, ...]) -> tuple[str | None, ...]:
@@ -36,8 +41,7 @@ def _frame(model: Model, verdicts: list[Verdict], advisor: Advisor | None) -> pl
 
     words = {alarms: _words(alarms) for alarms in set(each("alarms"))}
     alarm, suspects, kinds, lies, near = zip(*map(words.get, each("alarms")), strict=True)
-    times = pl.Series([round(1000 * sample.time) for sample in each("sample")], dtype=pl.Datetime("ms"))
-    first = {"time": times.dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ"), "alarm": alarm}
+    first = {"time": stamps(np.array([sample.time for sample in each("sample")])), "alarm": alarm}
     first |= {"quality": [quality.word for quality in each("quality")], "suspects": suspects}
     last = {"alarms": kinds, "lies": lies} | ({"advice": tuple(map(advisor.step, verdicts))} if advisor else {})
     states = numbers("estimate", model.states, each("estimate")).hstack(numbers("sd", model.states, each("sd")))

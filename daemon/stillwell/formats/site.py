@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from stillwell.core.model import Model
 from stillwell.core.pruning import Rule
 from stillwell.errors import BadInput, listing
 from stillwell.formats.bundle import Bundle, read_bundle
@@ -128,6 +129,8 @@ class Site(Strict):
     state_dir: Path = Path("state")
     policy: Path | None = None  # without one, no advice is given
     journal_mb: float = Field(200, ge=1)
+    archive_days: float = Field(400, ge=0)  # 0 keeps no samples
+    archive_mb: float = Field(600, ge=20)
     out_of_service: tuple[str, ...] = ()  # tags that are neither read nor alarmed on
     pruning: Rule | None = None
     wait_s: float | None = Field(None, gt=0)  # for late readings
@@ -161,6 +164,10 @@ class Site(Strict):
     def in_service(self) -> dict[str, Tag]:
         return {name: tag for name, tag in self.tags.items() if name not in self.out_of_service}
 
+    def order(self, model: Model) -> tuple[str, ...]:
+        """The tags of a sample as it is read: the model's, and then those that are only archived."""
+        return tuple(dict.fromkeys([*model.tags, *self.tags]))
+
     @property
     def modbus_tags(self) -> dict[str, ModbusTag]:
         return {name: tag for name, tag in self.in_service.items() if isinstance(tag, ModbusTag)}
@@ -188,15 +195,13 @@ def read_site(path: Path) -> Site:
 
 
 def bundle_of(path: Path, site: Site) -> Bundle:
-    """Every sensor and input of its model must be a tag, and nothing else may be."""
+    """Every sensor and input of its model must be a tag."""
     bundle = read_bundle(site.bundle)
     model = bundle.model
     if site.bundle_sha256 not in (None, bundle.sha256):
         raise BadInput(f"{path}: bundle_sha256: the bundle's hash is {bundle.sha256}")
-    for names, cause in (
-        ([name for name in site.tags if name not in model.tags], "the bundle's model has no"),
-        ([name for name in model.tags if name not in site.tags], "the bundle's model also needs"),
-    ):
-        if names:
-            raise BadInput(f"{path}: tags: {cause} {listing(names)}")
+    if absent := [name for name in model.tags if name not in site.tags]:
+        spare = [name for name in site.tags if name not in model.tags]
+        hint = f"; it does not use {listing(spare)}" if spare else ""
+        raise BadInput(f"{path}: tags: the bundle's model also needs {listing(absent)}{hint}")
     return bundle

@@ -3,6 +3,10 @@
 import csv
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stillwell.core.model import Floats
 from stillwell.formats.messages import iso
@@ -23,6 +27,12 @@ def write_readings(path: Path, tags: Sequence[str], rows: Iterable[tuple[float, 
         out = csv.writer(file)
         out.writerow(["time", *map(as_text, tags)])
         out.writerows([iso(time), *number_cells(values.tolist())] for time, values in rows)
+
+
+def columns(table: NDArray[Any], names: Sequence[str], wanted: Sequence[str], absent: float = np.nan) -> NDArray[Any]:
+    """The `wanted` ones, in that order, with `absent` for any that the table lacks."""
+    places, spare = {name: k for k, name in enumerate(names)}, np.full((*table.shape[:-1], 1), absent, table.dtype)
+    return np.concatenate([table, spare], axis=-1)[..., [places.get(name, -1) for name in wanted]]
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

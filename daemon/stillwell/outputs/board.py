@@ -11,8 +11,10 @@ from stillwell.core.advice import Advice, Advisor
 from stillwell.core.model import Model
 from stillwell.core.values import Alarm, Verdict, suspects_in
 from stillwell.formats.bundle import Bundle
+from stillwell.formats.logbook import Maintenance
 from stillwell.formats.register_map import RegisterMap
 from stillwell.formats.site import Site
+from stillwell.outputs.archive import Archive
 from stillwell.outputs.journal import Journal
 
 STUCK_S = 2.0  # past a sample's deadline, after which the last verdict is no longer live
@@ -35,6 +37,7 @@ class Board:
     bundle: Bundle
     source: Source
     journal: Journal
+    archive: Archive
     addresses: RegisterMap
     alarms: tuple[Alarm, ...] = ()  # known before the first sample, and after the last
     advisor: Advisor | None = None
@@ -81,6 +84,10 @@ class Board:
     @property
     def suspects(self) -> tuple[str, ...]:
         return suspects_in(self.alarms)
+
+    @property
+    def maintenance(self) -> dict[str, Maintenance]:
+        return self.journal.maintenance(time.time())
 
     @property
     def advice(self) -> Advice | None:

@@ -5,13 +5,16 @@ import logging
 import os
 import sqlite3
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from stillwell.errors import Unavailable
 from stillwell.formats.files import blaming
 from stillwell.formats.journal import JOURNAL, JournalFile
+from stillwell.formats.logbook import Maintenance
 from stillwell.formats.messages import Message
 from stillwell.formats.recording import Recording, recording_json
 
@@ -19,7 +22,7 @@ log = logging.getLogger(__name__)
 
 RECENT_EVENTS = 200  # kept for the page
 UNWRITTEN_EVENTS, UNWRITTEN_RECORDINGS = 10_000, 10  # held in memory while the disk fails
-RETRY_S, BROKER_RETRY_S = 2.0, 0.1
+LOOK_S, BROKER_RETRY_S = 1.0, 0.1  # between looks at the logbook and at a failing disk; at a broker that is away
 
 Send = Callable[[Message], bool]  # tells whether the broker has the event; if not, it is offered again
 
@@ -34,6 +37,7 @@ class Journal:
         self.lost = 0  # events that were never written
         self.recent: deque[Message] = deque(maxlen=RECENT_EVENTS)
         self.standing: dict[str, Message] = {}  # the last event of each active alarm
+        self.planned: list[Maintenance] = []  # that had not ended at the last look
         self._file: JournalFile | None = None
         self._lock: int | None = None
         self._inbox: deque[Message | tuple[int, Recording]] = deque()
@@ -52,6 +56,7 @@ class Journal:
                 self.standing = {event["alarm"]: event for event in file.standing()}
                 self._delivered = self._noted = file.delivered()
                 self._last = self.recent[-1]["id"] if self.recent else 0
+                self.look()
             except (sqlite3.Error, OSError) as error:
                 if self.path.exists() and self.path.stat().st_size:  # its alarms and numbers would be forgotten
                     raise ValueError(f"cannot be read: {error}") from error
@@ -100,6 +105,14 @@ class Journal:
         self._inbox.append((incident, recording))
         self._news.set()
 
+    def look(self) -> None:
+        """Take in what `stillwell maintenance` has written."""
+        with suppress(sqlite3.Error):  # the last look stands
+            self.planned = [each for each in self._file.maintenance() if each.end > time.time()] if self._file else []
+
+    def maintenance(self, now: float) -> dict[str, Maintenance]:
+        return {each.tag: each for each in self.planned if now < each.end}
+
     def _report(self, error: Exception | None) -> None:
         fault = str(error) if error else None
         if fault != self.fault:
@@ -109,7 +122,7 @@ class Journal:
     def _work(self) -> None:
         waiting = True  # events may be left from the last run
         while True:
-            self._news.wait(BROKER_RETRY_S if waiting else RETRY_S if self.fault else None)
+            self._news.wait(BROKER_RETRY_S if waiting else LOOK_S)
             self._news.clear()
             last_round = self._stopping
             while self._inbox:
@@ -119,6 +132,7 @@ class Journal:
                 elif item[0] in self._recordings or len(self._recordings) < UNWRITTEN_RECORDINGS:
                     self._recordings[item[0]] = item[1]
             self._write()
+            self.look()
             waiting = self._deliver()
             if not self.fault:
                 self._write()

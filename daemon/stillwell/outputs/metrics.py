@@ -41,12 +41,17 @@ class BoardCollector(Collector):
         yield gauges("bundle_info", "The bundle in use.", "sha256", [board.bundle.sha256], [1])
         yield gauge("reload_failed", "1 if the last reload was refused.", board.reload_failed)
         yield gauge("journal_fault", "1 while the journal cannot be written.", bool(board.journal.fault))
+        yield gauge("archive_fault", "1 while the archive cannot be written.", bool(board.archive.fault))
+        ends = {tag: work.end for tag, work in board.maintenance.items()}
+        yield gauge("maintenance_tags", "Tags that are set aside for planned work.", len(ends))
+        yield gauges("maintenance_end_timestamp_seconds", "When that ends.", "tag", ends, ends.values())
         yield gauge("healthy", "1 while samples are being completed on time.", board.healthy)
         yield gauge("period_seconds", "The time between samples.", board.model.period_s)
         yield counter("samples", "Samples judged.", board.samples)
         yield counter("incomplete_samples", "Samples that lacked a reading.", board.incomplete)
         yield counter("step_seconds", "Time spent in the detector.", board.step_seconds)
-        lost = dict.fromkeys(CAUSES, 0) | (board.dropped + board.source.dropped()) | {"event": board.journal.lost}
+        lost = dict.fromkeys(CAUSES, 0) | (board.dropped + board.source.dropped())
+        lost |= {"event": board.journal.lost, "archive": board.archive.lost}
         dropped = CounterMetricFamily("stillwell_dropped", "Data left out, by cause.", labels=["cause"])
         for cause, count in sorted(lost.items()):
             dropped.add_metric([cause], count)

@@ -19,6 +19,8 @@ def _trust(board: Board, verdict: Verdict | None, i: int) -> str:
         return "inconsistent"
     if name in board.site.out_of_service:
         return "out of service"
+    if name in board.maintenance:
+        return "maintenance"
     if status := verdict.sample.status[i] if verdict else Status.MISSING:
         return ABSENCES[Status(status)]
     return "trusted" if verdict and (i >= len(verdict.kept) or verdict.kept[i]) else "set aside"
@@ -51,6 +53,7 @@ def view(board: Board, chosen: Sequence[str]) -> Message:
     expected = dict(zip(model.tags, [*verdict.expected, *verdict.inputs], strict=True)) if verdict else {}
     faults = [
         board.journal.fault and f"The journal cannot be written: {board.journal.fault}.",
+        board.archive.fault and f"The archive cannot be written: {board.archive.fault}.",
         board.reload_failed and "The last reload failed, so the settings before it are in use. See the log.",
     ]
     return {
@@ -61,6 +64,7 @@ def view(board: Board, chosen: Sequence[str]) -> Message:
         "quality": (verdict.quality if verdict else Quality.UNAVAILABLE).word,
         "advice": board.advice,
         "faults": list(filter(None, faults)),
+        "maintenance": [work.message() for work in board.maintenance.values()],
         "units": dict(model.units),
         "alarms": list(board.journal.standing.values()),
         "events": list(board.journal.recent)[: -MOST_EVENTS - 1 : -1],

@@ -37,7 +37,7 @@ class Incident:
 
 class Incidents:
     def __init__(self, model: Model, traced: bool) -> None:
-        """Unless they are `traced`, incidents have only their times."""
+        """Unless they are `traced`, incidents keep no readings."""
         self.model, self._traced = model, traced
         self.found: list[Incident] = []
         self.qualities: Counter[str] = Counter()
@@ -55,7 +55,7 @@ class Incidents:
                 self.found.append(Incident(verdict.sample.time, min(alarm.onset for alarm in verdict.alarms)))
                 for earlier in self._recent if self._drawing else ():
                     self.found[-1].record(earlier)
-            for alarm in verdict.alarms if self._traced else ():
+            for alarm in verdict.alarms:
                 self.found[-1].kinds[alarm.kind] = None
                 self.found[-1].tags.update(alarm.tags)
                 self.found[-1].near |= dict.fromkeys(alarm.near)

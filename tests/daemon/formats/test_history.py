@@ -43,7 +43,7 @@ def saved(folder, rows, separator=",", encoding="utf-8", name="export.csv"):
 
 def assert_same(paths, **options):
     history = read_history(paths, Options(**options), TAGS)
-    assert (history.start, history.period_s) == (START.timestamp(), 3600)
+    assert (history.times[0], history.period_s) == (START.timestamp(), 3600)
     assert np.array_equal(history.values, VALUES, equal_nan=True)
 
 
@@ -132,7 +132,7 @@ def test_the_hour_that_autumn_repeats(tmp_path):
     with pytest.raises(BadInput, match="--timezone"):
         read_history([path], Options())
     history = read_history([path], Options(timezone="Europe/Berlin"))
-    assert (history.start, history.values[:, 0].tolist()) == (times[0].timestamp(), list(range(12)))
+    assert (history.times[0], history.values[:, 0].tolist()) == (times[0].timestamp(), list(range(12)))
 
 
 @pytest.mark.parametrize(
@@ -151,3 +151,11 @@ def test_the_hour_that_autumn_repeats(tmp_path):
 def test_an_unclear_file_gets_a_message_that_names_the_cause(tmp_path, rows, message):
     with pytest.raises(BadInput, match=message):
         read_history([saved(tmp_path, rows)], Options())
+
+
+def test_a_gap_between_long_exports_does_not_make_their_short_dates_ambiguous(tmp_path):
+    days = [datetime(2014, 1, 6, tzinfo=UTC) + timedelta(hours=12 * k + 20_004 * (k > 400)) for k in range(600)]
+    (path := tmp_path / "years.csv").write_text(
+        "time,a\n" + "".join(f"{t:%d/%m/%y %H},{k}\n" for k, t in enumerate(days))
+    )
+    assert read_history([path], Options()).times[0] == days[0].timestamp()

@@ -13,6 +13,7 @@ from helpers import judge, tanks_run
 from stillwell.core.advice import Advice, Advisor, Policy
 from stillwell.formats.register_map import RegisterMap, read_register_map, write_csv
 from stillwell.formats.registers import decode
+from stillwell.outputs.archive import Archive
 from stillwell.outputs.board import Board
 from stillwell.outputs.hmi import HmiRegisters
 from stillwell.outputs.journal import Journal
@@ -25,7 +26,14 @@ from stillwell_sim.layout import built_in_site
 def board(bundle, detector, tmp_path):
     source = SimpleNamespace(overdue_s=lambda: 0, dropped=Counter, skews=dict)
     addresses = RegisterMap().covering(bundle.model)
-    board = Board(built_in_site("test", bundle.model, "modbus"), bundle, source, Journal(tmp_path, 1e6), addresses)
+    board = Board(
+        built_in_site("test", bundle.model, "modbus"),
+        bundle,
+        source,
+        Journal(tmp_path, 1e6),
+        Archive(tmp_path, 1, 20),
+        addresses,
+    )
     _, values = tanks_run(300)
     values[150:, 0] += 0.2
     for verdict in judge(detector, values):

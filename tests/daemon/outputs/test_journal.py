@@ -94,7 +94,7 @@ def test_a_journal_from_the_future_or_a_stranger_is_left_alone(tmp_path):
         db.execute("PRAGMA user_version = 99")
     assert "has format 99" in refusal("alarms", tmp_path)
     (tmp_path / JOURNAL).write_text("my notes" * 100)
-    with pytest.raises(BadInput, match="not a journal"):
+    with pytest.raises(BadInput, match="not a Stillwell journal"):
         started(tmp_path)
     assert (tmp_path / JOURNAL).read_text() == "my notes" * 100
 

@@ -28,7 +28,11 @@ def plan_for(bundle: Bundle, paths: Sequence[Path], options: Options, seed: int,
     if paths:
         history = read_history(paths, options, model.tags, model.period_s)
         try:
-            plan = Plan(model, bundle.tuning, *split(usable(history.values), history.resolution[: len(model.sensors)]))
+            plan = Plan(
+                model,
+                bundle.tuning,
+                *split(usable(history.values, history.times)[0], history.resolution[: len(model.sensors)]),
+            )
         except ValueError as error:
             raise BadInput(f"{paths[0]}: {error}") from error
     elif isinstance(model, LinearModel) and not model.fitted:

@@ -6,30 +6,33 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 from pydantic import JsonValue
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from threadpoolctl import threadpool_limits
 
 from stillwell.core.linear import LinearModel
-from stillwell.core.model import Floats, Mask
-from stillwell.errors import BadInput
+from stillwell.core.model import Floats
+from stillwell.core.relations import LearnedModel
 from stillwell.formats.bundle import MANIFEST, write_bundle
 from stillwell.formats.files import blaming, staging
-from stillwell.formats.history.grid import History, read_history
+from stillwell.formats.history.grid import read_history
 from stillwell.formats.history.options import Options
-from stillwell.formats.history.times import DAY, SECOND, parse_times, to_utc
+from stillwell.formats.history.periods import Period, parse_period
+from stillwell.formats.learned_from import HISTORY, LearnedFrom
+from stillwell.formats.tables import columns
 from stillwell.formats.tag_list import read_meanings
 from stillwell.localizer import shipped_networks
-from stillwell_training.learning.history import Cleaned, clean
+from stillwell_training.learning.history import FEWEST_SAMPLES, Cleaned, clean, within
 from stillwell_training.learning.plans import Plan, learned_plan
+from stillwell_training.learning.relations import learn_model
 from stillwell_training.learning.report import gist, write_report
-from stillwell_training.learning.sources import split
+from stillwell_training.learning.screening import screen
+from stillwell_training.learning.sources import HELD_OUT, split
 from stillwell_training.learning.trials import Job, affordable, try_out, usual_bounds
 from stillwell_training.learning.workers import workers
 
-QUIET_SAMPLES, ATTACKED_SAMPLES, BOUND_SAMPLES = 6000, 2400, 1000
+QUIET_SAMPLES, ATTACKED_SAMPLES, BOUND_SAMPLES = 6000, 1200, 1000
 Trial = tuple[Floats, dict[str, JsonValue]]
 Train = Callable[[Plan, Executor, Progress], tuple[dict[str, bytes], dict[str, JsonValue]]]
 
@@ -41,75 +44,94 @@ def check_target(out: Path) -> None:
             raise ValueError("holds other files; give --out a new folder, or an old bundle to replace")
 
 
-def _excluded(history: History, periods: Sequence[str], options: Options) -> Mask:
-    """A period is START..END. A date alone means that whole day."""
-    rows, iso_only = np.zeros(len(history.values), bool), Options(date_order="ymd")
-    for period in periods:
-        ends = [end.strip() for end in (period.split("..") if ".." in period else [period] * 2)]
-        times = [parse_times(pl.Series([end]), iso_only).row(0) for end in ends if end[:4].isdecimal()]
-        if len(times) != 2 or len(ends) != 2 or any(at is None for _, at, _ in times):
-            raise BadInput(f"--exclude {period}: write it as 2026-03-01..2026-03-04, with or without times")
-        micros = [at + (DAY - 1) * (k and len(text) <= 10) for k, (text, at, _) in enumerate(times)]
-        for k, (_, _, zoned) in enumerate(times):
-            if options.timezone and not zoned:
-                micros[k] = to_utc(pl.Series([micros[k]]), options.timezone)[0] or micros[k]
-        inside = (history.times >= micros[0] / SECOND) & (history.times <= micros[1] / SECOND)
-        if not inside.any():
-            raise BadInput(f"--exclude {period}: the history has no sample in that period")
-        rows |= inside
-    return rows
+def periods_of(option: str, texts: Sequence[str], options: Options, times: Floats | None = None) -> list[Period]:
+    """Each is START..END, or one date for that whole day. It must hold one of the `times`, if they are given."""
+    periods = []
+    for text in texts:
+        with blaming(f"{option} {text}"):
+            first, _, last = text.partition("..")
+            periods.append(parse_period(first or " ", last or first, options.timezone))
+            if times is not None and not within(times, periods[-1:]).any():
+                raise ValueError("the history has no sample in that period")
+    return periods
 
 
 def read_cleaned(
-    paths: Sequence[Path], options: Options, tags: Path | None, periods: Sequence[str], period_s: float | None
-) -> tuple[Cleaned, list[str]]:
+    paths: Sequence[Path], options: Options, tags: Path | None, exclude: Sequence[str], period_s: float | None,
+    normal: Sequence[str] = (),
+) -> tuple[Cleaned, list[str]]:  # fmt: skip
     meanings = read_meanings(tags) if tags else {}
     history = read_history(paths, options, None, period_s)
-    excluded = _excluded(history, periods, options)
+    periods = (
+        periods_of("--exclude", exclude, options, history.times),
+        periods_of("--normal", normal, options, history.times),
+    )
     with blaming(", ".join(map(str, paths[:3]))):
-        return clean(history, meanings, excluded)
+        return clean(history, meanings, *periods)
 
 
 def progress_bars() -> Progress:
     return Progress(TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn(), console=Console(stderr=True))
 
 
-def _try_out(plan: Plan, networks: Mapping[str, bytes], effort: float) -> Trial:
-    quiet, attacked = (affordable(plan.model, max(count * effort, 240)) for count in (QUIET_SAMPLES, ATTACKED_SAMPLES))
+def _try_out(plan: Plan, networks: Mapping[str, bytes], effort: float, attacks: int = 1) -> Trial:
+    counts = QUIET_SAMPLES, ATTACKED_SAMPLES * attacks
+    quiet, attacked = (affordable(plan.model, max(count * effort, 240)) for count in counts)
     job = Job(plan.model, plan.tuning, networks, plan.held_out, attacked, plan.seed)
     return try_out(job, plan.held_out.quiet(quiet, np.random.default_rng(plan.seed)))
 
 
 def _rehearse(history: Cleaned, alarms_a_month: float, networks: Mapping[str, bytes], seed: int) -> Trial:
-    """Learn from the earlier part alone and try the result on the rest, as the bundle will be tried on the future."""
-    earlier, later = split(history.values, history.resolution[: len(history.sensors)])
-    seconds = history.seconds * len(earlier.values) / len(history.values)
-    plan = learned_plan(replace(history, values=earlier.values, seconds=seconds), alarms_a_month)
-    return _try_out(replace(plan, held_out=later, seed=seed), networks, 1)
+    """Learn from the earlier part alone and try the result on the rest, as the bundle will be tried on the future.
+
+    It ends where the plant changed, if that was late: the alarm for that would be no false one.
+    """
+    ends = np.flatnonzero(np.diff(history.eras)).tolist()
+    end = min((row for row in ends if row > (1 - HELD_OUT) * len(history.values) > FEWEST_SAMPLES), default=None)
+    history = history.part(slice(end), np.ones(len(history.tags), bool))
+    cut = len(split(history.values, history.resolution)[0].values)
+    known = np.count_nonzero(~np.isnan(history.values[:cut]), axis=0) >= FEWEST_SAMPLES / 2  # the rest are new tags
+    earlier, whole = history.part(slice(cut), known), history.part(slice(None), known)
+    later = split(whole.values, whole.resolution[: len(whole.sensors)])[1]
+    confidence, figures = _try_out(
+        replace(learned_plan(earlier, alarms_a_month), held_out=later, seed=seed), networks, 1
+    )
+    return columns(confidence, earlier.sensors, history.sensors, confidence.min()), figures
+
+
+def _screened(history: Cleaned) -> tuple[Cleaned, LearnedModel | None, list[str]]:
+    """With the model, if it need not be learned again."""
+    model = learn_model(history)
+    screened, notes = screen(model, history)
+    return screened, None if notes else model, notes
 
 
 def make_bundle(
     plant: Cleaned | LinearModel, out: Path, notes: Sequence[str], alarms_a_month: float, seed: int,
-    train: Train | None = None, effort: float = 1,
+    train: Train | None = None, effort: float = 1, carried: Mapping[str, bytes] = {},
 ) -> list[str]:  # fmt: skip
-    """Without `train`, the bundle gets the package's networks. Gives the report's gist."""
-    networks, measured = shipped_networks(), dict[str, JsonValue]()
+    """Without `train`, the bundle gets the package's networks. It also gets the `carried` files. Gives what to say."""
+    networks, files, measured, findings = shipped_networks(), dict(carried), dict[str, JsonValue](), list[str]()
     with staging(out) as scratch, workers() as pool, progress_bars() as progress, threadpool_limits(1):
-        trial = (
-            None
-            if train or isinstance(plant, LinearModel)
-            else pool.submit(_rehearse, plant, alarms_a_month, networks, seed)
-        )
-        task = progress.add_task("Learning the plant", total=1, visible=isinstance(plant, Cleaned))
-        plan = (
-            learned_plan(plant, alarms_a_month) if isinstance(plant, Cleaned) else Plan.simulated(plant, alarms_a_month)
-        )
+        trial = None
+        if isinstance(plant, Cleaned):
+            task = progress.add_task("Learning the plant", total=2)
+            trial = None if train else pool.submit(_rehearse, plant, alarms_a_month, networks, seed)
+            plant, model, findings = _screened(plant)
+            if findings and not train:  # the first trial was on other data
+                trial = pool.submit(_rehearse, plant, alarms_a_month, networks, seed)
+            progress.advance(task)
+            plan = learned_plan(plant, alarms_a_month, model)
+            progress.advance(task)
+            kept = plant.tags, plant.times, plant.values, plant.resolution, np.array(plant.changes), plant.seconds
+            files[HISTORY] = LearnedFrom(*kept).content()
+        else:
+            plan = Plan.simulated(plant, alarms_a_month)
         plan = replace(plan, seed=seed, effort=effort)
-        progress.advance(task)
         if train:
             networks, measured = train(plan, pool, progress)
         if isinstance(plant, LinearModel):
-            trial = pool.submit(_try_out, plan, networks, 4 * effort)
+            trial = pool.submit(_try_out, plan, networks, 4 * effort, 2)
         elif not trial:
             trial = pool.submit(_rehearse, plant, alarms_a_month, networks, seed)
         task = progress.add_task("Trying it on held-out data", total=1)
@@ -118,6 +140,6 @@ def make_bundle(
         confidence, figures = trial.result()
         progress.advance(task)
         measured |= figures
-        write_bundle(scratch, plan.model, replace(plan.tuning, confidence=confidence), networks, seed, measured)
-        write_report(scratch, plan.model, measured, notes)
-    return gist(plan.model, measured)
+        write_bundle(scratch, plan.model, replace(plan.tuning, confidence=confidence), networks | files, seed, measured)
+        write_report(scratch, plan.model, measured, [*notes, *findings])
+    return [*findings, *gist(plan.model, measured)]

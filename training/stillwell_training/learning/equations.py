@@ -1,6 +1,11 @@
 """Relations and switching rules in words that an engineer can check."""
 
+from stillwell.core.model import Model
 from stillwell.core.relations import Band, Factor, Form, LearnedModel, Relation, Switch
+
+
+def amount(model: Model, tag: str, size: float) -> str:
+    return f"{float(f'{size:.2g}'):g} {model.units.get(tag, '')}".strip()
 
 
 def name(model: LearnedModel, index: int) -> str:

@@ -1,22 +1,27 @@
 """From a historian's export to readings that can be learned from: each tag's role, and the data's faults."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
-from stillwell.core.model import Floats, Mask
+from stillwell.core.model import Floats, Indices, Mask
 from stillwell.core.values import LARGEST_READING
 from stillwell.errors import listing
 from stillwell.formats.history.grid import History
+from stillwell.formats.history.periods import Period
 from stillwell.formats.history.series import canonical
 from stillwell.formats.model_file import MOST_STATES, check_name
 from stillwell.formats.tag_list import Meaning
+from stillwell_training.learning.roles import counts_up, is_setting, may_be_setting, two_values
 
 FEWEST_SAMPLES = 300
-LEAST_PRESENT = 0.5  # share of the samples in which a tag must have a value
+LEAST_PRESENT = 0.5  # share of the samples since its first in which a tag must have a value
 MOST_VALUES, MOST_ROWS, BLOCKS = 4_000_000, 40_000, 12  # a longer history gives this many evenly spread blocks
 LONGEST_GAP = 8  # samples, to which longer gaps are cut
+SAME_CHANGE_S = 3 * 86_400
 WILD = 5.0  # times a tag's usual span, beyond which a value is no reading
 
 
@@ -32,21 +37,35 @@ class Cleaned:
     statuses: Mapping[str, tuple[float, float]]
     units: Mapping[str, str]
     ranges: Mapping[str, tuple[float | None, float | None]]
+    times: Floats
+    changes: tuple[float, ...] = ()  # the times at which the plant changed for good, or may have
+    normal: tuple[Period, ...] = ()  # that an engineer has accepted
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self.sensors + self.inputs
+
+    @cached_property
+    def eras(self) -> Indices:
+        """For each row, the changes before it. Several within a few days are one."""
+        rows = np.unique(np.searchsorted(self.times, self.changes))
+        rows = rows[np.diff(rows, prepend=-np.inf) > min(SAME_CHANGE_S / self.period_s, len(self.times) / 20)]
+        return np.searchsorted(rows, np.arange(len(self.times)), "right")
+
+    def part(self, rows: slice, tags: Mask) -> "Cleaned":
+        m, values, times = len(self.sensors), self.values[rows][:, tags], self.times[rows]
+        sensors, inputs = tuple(compress(self.sensors, tags[:m])), tuple(compress(self.inputs, tags[m:]))
+        return replace(
+            self, sensors=sensors, inputs=inputs, values=values, times=times, resolution=self.resolution[tags],
+            seconds=self.seconds * len(values) / len(self.values), critical=self.critical[tags[:m]],
+        )  # fmt: skip
 
 
-def _two_values(column: Floats) -> tuple[float, float] | None:
-    """A status has two values, give or take a little bad data."""
-    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-    if len(values) < 2:
-        return None
-    order = np.argsort(-counts, kind="stable")
-    low, high = sorted(values[order[:2]].tolist())
-    return (low, high) if counts[order[2:]].sum() < min(counts[order[1]] / 10, counts.sum() / 200) else None
-
-
-def _counts_up(column: Floats) -> bool:
-    steps = np.diff(column[~np.isnan(column)])
-    return bool((steps > 0).sum() > max(50 * (steps < 0).sum(), 20))
+def within(times: Floats, periods: Sequence[Period]) -> Mask:
+    inside = np.zeros(len(times), bool)
+    for start, end in periods:
+        inside[np.searchsorted(times, start) : np.searchsorted(times, end, "right")] = True
+    return inside
 
 
 def _match(meanings: Mapping[str, Meaning], tags: Sequence[str]) -> list[Meaning]:
@@ -78,48 +97,62 @@ def _looks_compressed(column: Floats, step: float) -> bool:
     return bool(sloping.sum() > 50 and (bend[sloping] <= 2 * step + 1e-4 * slope[sloping]).mean() > 0.5)
 
 
-def usable(values: Floats) -> Floats:
+def usable(values: Floats, times: Floats) -> tuple[Floats, Floats]:
     """Less long gaps, and thinned if there is more than learning needs."""
     (rows,) = (np.isnan(values).mean(axis=1) < 0.5).nonzero()
     if len(rows) < FEWEST_SAMPLES:
         raise ValueError(f"has {len(rows)} usable samples, and learning needs at least {FEWEST_SAMPLES}")
     most = min(MOST_VALUES // values.shape[1], MOST_ROWS) // BLOCKS
-    rows = np.concatenate([part[:most] for part in np.array_split(rows, BLOCKS)])
+    rows = np.concatenate([part[-most:] for part in np.array_split(rows, BLOCKS)])
     places = np.minimum(np.diff(rows, prepend=rows[0]), LONGEST_GAP).cumsum()
     kept = np.full((places[-1] + 1, values.shape[1]), np.nan)
     kept[places] = values[rows]
-    return kept
+    return kept, np.interp(np.arange(len(kept)), places, times[rows])
 
 
-def clean(history: History, meanings: Mapping[str, Meaning], excluded: Mask) -> tuple[Cleaned, list[str]]:
+def clean(
+    history: History, meanings: Mapping[str, Meaning], excluded: Sequence[Period], normal: Sequence[Period] = ()
+) -> tuple[Cleaned, list[str]]:
     """With notes on the data. Raises ValueError if it cannot support a model. Changes the history's values."""
     values, tags, meant = history.values, history.tags, _match(meanings, history.tags)
-    values[excluded] = np.nan
-    samples = int(np.count_nonzero(~np.isnan(values).all(axis=1)))
+    values[within(history.times, excluded)] = np.nan
+    samples = np.cumsum(~np.isnan(values[::-1]).all(axis=1))[::-1]  # from each row on
     sensors, inputs, statuses = list[int](), list[int](), dict[str, tuple[float, float]]()
     faults: dict[str, list[str]] = {}
     for k, (tag, meaning, column) in enumerate(zip(tags, meant, values.T, strict=True)):
         if meaning.role == "ignore":
             continue
-        levels = None if meaning.role == "sensor" else _two_values(column)
-        bad, present = _clean(column, meaning, levels), np.count_nonzero(~np.isnan(column)) / max(samples, 1)
+        levels = None if meaning.role == "sensor" else two_values(column)
+        bad, known = _clean(column, meaning, levels), ~np.isnan(column)
+        present = known.sum() / max(samples[known.argmax() * (known.sum() >= FEWEST_SAMPLES)], 1)  # it may be a new tag
+        setting = not (meaning.role or meaning.critical or levels) and is_setting(column)
         if present < LEAST_PRESENT and (meaning.role or meaning.critical):
             raise ValueError(
                 f"{tag} has a usable value in only {present:.0%} of the samples; check its range, or ignore it"
             )
         if present < LEAST_PRESENT:
             faults.setdefault("Left out, as most of their values are missing or text", []).append(tag)
-        elif _counts_up(column) and not (meaning.role or meaning.critical):
+        elif counts_up(column) and not (meaning.role or meaning.critical):
             faults.setdefault("Left out, as they only count up", []).append(tag)
         else:
             try:
                 check_name(tag)
             except ValueError as error:
                 raise ValueError(f"the tag {tag!r}: {error}") from error
-            (inputs if levels or meaning.role == "input" else sensors).append(k)
+            (inputs if levels or setting or meaning.role == "input" else sensors).append(k)
             statuses |= {tag: levels} if levels else {}
             for shows, fault, text in (
                 (bad, "Impossible values were left out", f"{tag} ({bad})"),
+                (
+                    setting,
+                    "Taken for set-points, speeds or positions, and so for inputs, as they are held and then moved",
+                    tag,
+                ),
+                (
+                    not (meaning.role or levels or setting) and may_be_setting(tag, column),
+                    "Are these speeds, valve positions or set-points? If so, give them the role `input` in --tags",
+                    tag,
+                ),
                 (present < 0.99, "Gaps", f"{tag} ({1 - present:.0%})"),
                 (
                     np.nanmin(column) == np.nanmax(column),
@@ -127,7 +160,8 @@ def clean(history: History, meanings: Mapping[str, Meaning], excluded: Mask) -> 
                     tag,
                 ),
                 (
-                    not levels and (tag in history.held or _looks_compressed(column, history.resolution[k])),
+                    not (levels or setting)
+                    and (tag in history.held or _looks_compressed(column, history.resolution[k])),
                     "Compressed, so live data will be noisier than the model expects; export raw values",
                     tag,
                 ),
@@ -139,12 +173,15 @@ def clean(history: History, meanings: Mapping[str, Meaning], excluded: Mask) -> 
 
     m, order = len(sensors), sensors + inputs
     names, meant = [tags[k] for k in order], [meant[k] for k in order]
-    kept = usable(values[:, order])
-    for k in np.flatnonzero(np.isnan(kept[: len(kept) // 2 + len(kept) // 5]).all(axis=0))[:1].tolist():
+    kept, times = usable(values[:, order], history.times)
+    for k in np.flatnonzero(np.isnan(kept).all(axis=0))[:1].tolist():
         raise ValueError(f"{names[k]} has values in too small a part of the history")
     cleaned = Cleaned(
         history.period_s, tuple(names[:m]), tuple(names[m:]), kept, history.resolution[order],
-        seconds=samples * history.period_s,
+        seconds=float(samples[0] * history.period_s),
+        times=times,
+        changes=tuple(sorted(period.start for period in normal)),
+        normal=tuple(normal),
         critical=np.array([meaning.critical for meaning in meant[:m]]),
         statuses=statuses,
         units={name: x.unit for name, x in zip(names, meant, strict=True) if x.unit},

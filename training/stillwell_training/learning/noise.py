@@ -85,7 +85,7 @@ def _reading_noise(errors: Floats, white: float) -> float:
 
 def fit_noise(
     errors: Floats, predicted: Floats, now: Floats, before: Floats, statuses: Indices, *, is_rate: bool,
-    span: float, quantum: float, resting: float, period_s: float,
+    is_habit: bool, span: float, quantum: float, resting: float, period_s: float,
 ) -> Noise:  # fmt: skip
     """`errors` is NaN in gaps and while the gate is shut. `quantum` is the step to which the target is rounded."""
     floor, day = quantum**2 / 12 + (1e-3 * span) ** 2, DAY_S / period_s
@@ -124,7 +124,7 @@ def fit_noise(
         * min(SEASON_S / (len(errors) * period_s), 1)
     )
     reading = _reading_noise(errors / scale, white) if is_rate else 0
-    wander = max(MORE_WANDER * wander, least * (BALANCED if reading > coloured else 1))
+    wander = max(MORE_WANDER * wander, least * (BALANCED if reading > coloured and not is_habit else 1))
     offset = 4 * max(spread(calm / scale) - white - coloured, 0) + 4 * wander * max(day, 24)
     return Noise(
         white - 2 * reading, reading, coloured, pole, wander, offset, tail, max(resting, floor), by_status, by_size,

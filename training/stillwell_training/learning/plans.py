@@ -33,9 +33,9 @@ class Plan:
         return cls(model, tuning, Simulation(model), Simulation(model))
 
 
-def learned_plan(history: Cleaned, alarms_a_month: float = 1) -> Plan:
+def learned_plan(history: Cleaned, alarms_a_month: float = 1, model: Model | None = None) -> Plan:
     """The relations and thresholds come from all of the history. Only the networks have its last part held out."""
-    model, values = learn_model(history), history.values
+    model, values = model or learn_model(history), history.values
     most = affordable(model, WATCHED)
     stretches = (
         [values] if len(values) <= most else [part[: most // STRETCHES] for part in np.array_split(values, STRETCHES)]

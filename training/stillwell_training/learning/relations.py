@@ -7,14 +7,16 @@ from scipy.ndimage import uniform_filter1d
 
 from stillwell.core import priors
 from stillwell.core.model import Floats, Indices
-from stillwell.core.relations import Form, LearnedModel, Relation, code, forms
-from stillwell_training.learning.history import Cleaned
+from stillwell.core.relations import Form, LearnedModel, Relation, code, evaluate, forms
+from stillwell_training.learning.history import Cleaned, within
 from stillwell_training.learning.noise import SUMMED, correlation, fit_noise, spread
 from stillwell_training.learning.switches import find_bands, find_brims, find_switches, unseen_pairs
-from stillwell_training.learning.terms import FEWEST_ROWS, Choice, Search, blocks_of, evaluate, held_out, slowed
+from stillwell_training.learning.terms import FEWEST_ROWS, Choice, Search, blocks_of, centred, held_out, slowed
 
 UNSTEADY = (0.1, 0.3)  # as a share of the target's sd: from physics to habit
 HABIT, HABIT_S = 11.0, 56 * 86_400  # the cost of a change in a habit that has lasted this long
+CHANGED = 1.5  # times its usual error, beyond which a relation was another in some era
+STIFF = 0.03  # the weight of the other eras in such a one's slopes
 FAMILIAR = 0.97  # the share of the history whose leverage counts as 1 or less
 GRADUAL_SD = 2.5  # times the slow error of its witnesses, from which a gradual lie matters
 UNCHECKED = 0.5  # share of a sensor's span; if that is more, no gradual lie is looked for
@@ -30,6 +32,33 @@ def _robust_fit(X: Floats, y: Floats) -> Floats:
         errors = np.abs(y - X @ fit) + 1e-300
         weights = np.sqrt(np.minimum(2 * np.quantile(errors, 0.9) / errors, 1))
     return np.asarray(fit)
+
+
+def _as_now(X: Floats, y: Floats, eras: Indices, group: int) -> Floats:
+    """As the target would always have read, had its relation been what it is in the last era."""
+    if eras[0] == eras[-1]:
+        return y
+    slow = slowed(X, group)
+    errors, scale = (
+        slowed(y, group) - slow @ _robust_fit(slow, slowed(y, group)),
+        np.sqrt(np.mean(X**2, axis=0)) + 1e-300,
+    )
+    ridge, own, left = (
+        STIFF * np.cov(centred(slow / scale).T) + 1e-9 * np.eye(len(scale)),
+        np.zeros(X.shape),
+        np.empty(len(y)),
+    )
+    parts = np.split(np.arange(len(y)), np.flatnonzero(np.diff(eras)) + 1)
+    for rows in parts:
+        terms = slow[rows] / scale
+        own[rows] = np.linalg.solve(terms.T @ terms / len(rows) + ridge, errors[rows] @ terms / len(rows)) / scale
+        left[rows] = errors[rows] - np.vecdot(slow[rows], own[rows])
+    for rows in parts:
+        if len(rows) < FEWEST_ROWS / 2:  # too short to tell, so as it was before
+            own[rows] = own[rows[0] - 1] * bool(rows[0])
+        elif spread(errors[rows]) < CHANGED**2 * spread(left):
+            own[rows] = 0
+    return np.asarray(y + np.vecdot(X, own[-1] - own))
 
 
 def _lasting(errors: Floats, scale: float, demand: float, seconds: float) -> float:
@@ -55,25 +84,28 @@ def _relation(
     rows = known if choice.gate is None else known & (now[:, choice.gate] == 1)
     if np.count_nonzero(rows) < FEWEST_ROWS / 4:
         return None
+    y = y.copy()
+    y[rows] = _as_now(X[rows], y[rows], history.eras[1:][rows], group)
     weights, errors = _robust_fit(slowed(X[rows], group), slowed(y[rows], group)), np.full(len(y), np.nan)
     errors[rows] = np.concatenate(held_out(X[rows], y[rows], blocks_of(int(rows.sum())), group))
     resting = np.zeros(1) if choice.gate is None else now[~np.isnan(y) & (now[:, choice.gate] == 0), target.tag]
     rest, is_rate = float(np.median(resting)), target.form is Form.CHANGE
     span = float(np.ptp(np.quantile(y[rows], [0.05, 0.95]))) if is_rate else span
+    sd = float(np.std(y[rows])) if choice.gate is None else span / 3
+    demand = float(np.std(uniform_filter1d(errors[rows], SUMMED))) if is_rate else 0
+    if choice.gate is None and len(choice.terms) == 1:  # nothing holds it to that value, for all that we know
+        demand = sd
+    lasting = _lasting(slowed(errors[rows], group), sd, demand, history.seconds)
     noise = fit_noise(
         errors, np.where(rows, X @ weights, np.nan), now, before, statuses, is_rate=is_rate, span=span,
-        quantum=quantum, resting=float(np.mean((resting - rest) ** 2)), period_s=history.period_s,
+        is_habit=lasting < priors.LIE, quantum=quantum, resting=float(np.mean((resting - rest) ** 2)),
+        period_s=history.period_s,
     )  # fmt: skip
     scale = np.sqrt(np.mean(X[rows] ** 2, axis=0)) + 1e-300
     moments = (X[rows] / scale).T @ (X[rows] / scale) / np.count_nonzero(rows)
     leverage = np.linalg.inv(moments + 1e-10 * np.eye(len(scale))) / np.outer(scale, scale)
     leverage /= np.quantile(np.vecdot(X[rows] @ leverage, X[rows]), FAMILIAR)
     floor = max(0 if is_rate else LEAST_CHANGE * span, 3 * spread(errors) ** 0.5, 2 * quantum)
-    sd = float(np.std(y[rows])) if choice.gate is None else span / 3
-    demand = float(np.std(uniform_filter1d(errors[rows], SUMMED))) if is_rate else 0
-    if choice.gate is None and len(choice.terms) == 1:  # nothing holds it to that value, for all that we know
-        demand = sd
-    lasting = _lasting(slowed(errors[rows], group), sd, demand, history.seconds)
     return Relation(target, choice.terms, weights, choice.gate, rest, leverage, noise, floor, lasting), errors
 
 
@@ -100,7 +132,7 @@ def learn_model(history: Cleaned) -> LearnedModel:
     table = forms(coded[1:], coded[:-1])
     found = (
         _relation(choice, table, switching, spans[choice.target.tag], quantum[choice.target.tag], history, group)
-        for choice in Search(coded, m, is_status, quantum, group, brims).choose()
+        for choice in Search(coded, m, is_status, quantum, group, brims, history.eras).choose()
     )
     fitted = list(filter(None, found))
     if not fitted:
@@ -115,11 +147,12 @@ def learn_model(history: Cleaned) -> LearnedModel:
             )
         )
     levels = [each.target.tag for each in relations if each.target.form is Form.CHANGE]
+    normal = within(history.times, history.normal)
     model = LearnedModel(
         period_s, history.sensors, history.inputs, history.sensors,
         relations=relations,
         correlation=correlation([errors for _, errors in fitted]),
-        switches=tuple(find_switches(values, coded, real, spans, m)),
+        switches=tuple(find_switches(values, coded, real, spans, m, history.eras, normal)),
         bands=find_bands(values, levels, history.seconds),
         brims=brims,
         unseen=unseen_pairs(coded, switching),

@@ -11,7 +11,7 @@ from stillwell.core.posterior import CREEPS
 from stillwell.core.relations import LearnedModel
 from stillwell.errors import listing
 from stillwell.reports.page import Row, Section, duration, write_page
-from stillwell_training.learning.equations import equation, limits, name, rule
+from stillwell_training.learning.equations import amount, equation, limits, name, rule
 
 REPORT = "report.html"
 
@@ -32,10 +32,6 @@ def gist(model: Model, measured: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _amount(model: Model, tag: str, size: float) -> str:
-    return f"{float(f'{size:.2g}'):g} {model.units.get(tag, '')}".strip()
-
-
 def _sensors(model: Model, bounds: Mapping[str, float | None]) -> Section:
     creep = duration(2 * spans_of(model)[CREEPS][-1] * model.period_s)
     text = (
@@ -46,7 +42,7 @@ def _sensors(model: Model, bounds: Mapping[str, float | None]) -> Section:
     rows: list[Row] = [
         (
             tag,
-            "not checked" if (bound := bounds[tag]) is None else _amount(model, tag, bound),
+            "not checked" if (bound := bounds[tag]) is None else amount(model, tag, bound),
             listing(
                 [other for other, near in zip(model.tags, model.neighbours[i], strict=True) if near and other != tag],
                 12,
@@ -67,7 +63,7 @@ def _relations(model: LearnedModel) -> list[Section]:
     for each in sorted(model.relations, key=lambda each: each.target.tag):
         tags = [name(model, tag) for tag in each.tags]
         units = ", ".join(f"{tag} in {model.units[tag]}" for tag in tags if tag in model.units)
-        error = _amount(model, tags[0], model.unit[each.target.tag])
+        error = amount(model, tags[0], model.unit[each.target.tag])
         rows.append((equation(model, each), error, "lasting" if each.lasting > priors.LIE else "habit", units))
     rules = [f"{rule(model, switch)}." for switch in model.switches] + [f"{limits(model, b)}." for b in model.bands]
     return [

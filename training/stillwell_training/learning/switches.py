@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from stillwell.core.model import Floats, Indices
+from stillwell.core.model import Floats, Indices, Mask
 from stillwell.core.relations import Band, Brim, Switch
 
 FEWEST_SWITCHES = 12  # each way
+BLOCKS = 5
+DWELL = 0.2  # share of its time that a sensor may wait at either level; under a timer it rests there
 FEWEST_AT_BRIM = 30  # samples
 SEEN = 3  # samples in which two statuses must have had a pair of values for it to be familiar
 MARGIN = 0.03  # share of a sensor's span, beyond the history's extremes, at which a rule is broken
@@ -15,43 +17,72 @@ ALL_SEASONS_S, BAND = 300 * 86_400, 0.1  # a history so long bounds a level, to 
 PATIENCE = np.array([[1.3], [1.2]])  # times the history's longest
 
 
-def find_switches(values: Floats, coded: Floats, statuses: Indices, spans: Floats, m: int) -> list[Switch]:
-    """A rule holds if the sensor is at one end of a band whenever the status turns on, and at the other for off."""
+def _usual_extreme(y: Floats, share: float) -> float:
+    """That quantile in a usual block of time, so that a stretch in which the rule was broken does not hide it."""
+    y = y[~np.isnan(y)]
+    return float(np.median([np.quantile(block, share) for block in np.array_split(y, min(BLOCKS, len(y)))]))
+
+
+def _band(y: Floats, status: Floats, span: float, low_state: int) -> tuple[float, float, float] | None:
+    """The blur of a rule that has the status in `low_state` at low readings, and the two levels that break it."""
+    turns, before = np.diff(status, prepend=np.nan) * (2 * low_state - 1), np.roll(y, 1)
+    turns[np.isnan(y + before)] = 0
+    # The level turns round within the period, so take the nearer of the readings on either side.
+    starts, stops = np.minimum(y, before)[turns == 1], np.maximum(y, before)[turns == -1]
+    if min(len(starts), len(stops)) < FEWEST_SWITCHES:
+        return None
+    waiting, running = y[status == 1 - low_state], y[status == low_state]
+    low, high = _usual_extreme(waiting, 0.001), _usual_extreme(running, 0.999)
+    blur = max(np.quantile(starts, 0.8) - low, high - np.quantile(stops, 0.2)) / span
+    steps = np.abs(y - before)
+    jump = np.median(steps[np.abs(turns) == 1])  # if it is unusual, the status moves the sensor, and not the other way
+    if blur >= SHARPNESS or jump > min((np.median(stops) - np.median(starts)) / 2, 2 * np.nanquantile(steps, 0.9)):
+        return None
+    early = (
+        np.sum(waiting <= np.quantile(starts, 0.8)) - len(starts),
+        np.sum(running >= np.quantile(stops, 0.2)) - len(stops),
+    )
+    if max(early[0] / len(waiting), early[1] / len(running)) > DWELL:
+        return None
+    margin = (MARGIN + max(blur, 0) / 2) * span
+    return (
+        abs(blur),
+        max(np.nanmin(waiting), low - 3 * margin) - margin,
+        min(np.nanmax(running), high + 3 * margin) + margin,
+    )
+
+
+def find_switches(
+    values: Floats, coded: Floats, statuses: Indices, spans: Floats, m: int, eras: Indices, normal: Mask
+) -> list[Switch]:
+    """A rule holds if the sensor is at one end of a band whenever the status turns on, and at the other for off.
+
+    It is found in the longest era, and widened to allow all the others, and whatever is known to be `normal`.
+    """
     found, steps = [], np.nan_to_num(np.abs(np.diff(coded[:, :m], axis=0)))
-    levels = np.flatnonzero(np.quantile(steps, 0.999, axis=0) < SMOOTH * spans[:m]).tolist()
+    rough = np.quantile(steps, 0.999, axis=0) / (spans[:m] + 1e-300)
+    levels = np.flatnonzero((rough < SMOOTH) & (spans[:m] > 0)).tolist()
+    usual = eras == np.bincount(eras).argmax()
     for status in statuses.tolist():
-        turns = np.diff(coded[:, status], prepend=np.nan)
-        if min(np.count_nonzero(turns == 1), np.count_nonzero(turns == -1)) < FEWEST_SWITCHES:
-            continue
-        fits = []
-        for sensor in levels:
-            y, known = coded[:, sensor], ~np.isnan(coded[:, sensor] + np.roll(coded[:, sensor], 1))
-            if min(np.count_nonzero(known & (turns == way)) for way in (1, -1)) < FEWEST_SWITCHES:
-                continue
-            for low_state, way in ((1, 1), (0, -1)):
-                # The level turns round within the period, so take the nearer of the readings on either side.
-                starts = np.minimum(y, np.roll(y, 1))[known & (turns == way)]
-                stops = np.maximum(y, np.roll(y, 1))[known & (turns == -way)]
-                low = np.nanquantile(y[coded[:, status] != low_state], 0.001)
-                high = np.nanquantile(y[coded[:, status] == low_state], 0.999)
-                blur = max(np.quantile(starts, 0.8) - low, high - np.quantile(stops, 0.2)) / spans[sensor]
-                jump = np.median(np.abs(y - np.roll(y, 1))[known & (np.abs(turns) == 1)])
-                if blur < SHARPNESS and np.median(stops) - np.median(starts) > 2 * jump:
-                    margin = (MARGIN + max(blur, 0) / 2) * spans[sensor]
-                    low_value = float(values[coded[:, status] == low_state, status][0])
-                    fits.append(
-                        (
-                            abs(blur),  # under zero, the status moves the sensor, and not the other way
-                            Switch(
-                                status,
-                                sensor,
-                                float(max(np.nanmin(y[coded[:, status] == 1 - low_state]), low - 3 * margin) - margin),
-                                float(min(np.nanmax(y[coded[:, status] == low_state]), high + 3 * margin) + margin),
-                                low_value,
-                            ),
-                        )
-                    )
-        found += [min(fits)[1]] if fits else []
+        bands = {
+            (k, state): _band(coded[usual, k], coded[usual, status], spans[k], state)
+            for k in levels
+            for state in (0, 1)
+        }
+        # A pressure may follow the level as sharply, but it jumps.
+        if fits := [(band[0] + rough[k] / 2, *band[1:], k, state) for (k, state), band in bands.items() if band]:
+            _, low, high, sensor, state = min(fits)
+            y, margin, others = (
+                coded[:, sensor],
+                2 * MARGIN * spans[sensor],
+                (normal | ~usual) & ~np.isnan(coded[:, sensor]),
+            )
+            waiting, running = (np.sort(y[others & (coded[:, status] == each)]) for each in (1 - state, state))
+            low = low if (waiting[:1] >= low).all() else waiting[0] - margin
+            high = high if (running[-1:] <= high).all() else running[-1] + margin
+            found.append(
+                Switch(status, sensor, float(low), float(high), float(values[coded[:, status] == state, status][0]))
+            )
     return found
 
 

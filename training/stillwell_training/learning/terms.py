@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from stillwell.core.model import Floats, Indices, Mask
-from stillwell.core.relations import ONE, Brim, Factor, Form, Term, forms
+from stillwell.core.relations import ONE, Brim, Factor, Form, Term, evaluate, forms
 
 BLOCKS = 6  # of time; each is predicted from the others
 MOST_ROWS, MOST_TERMS, SHORTLIST = 4000, 10, 6
@@ -15,6 +15,7 @@ WORTH = 0.12  # the fall in the log of the held-out squared error for which a te
 QUICK = 0.25  # the weight of what varies within an hour or so
 STEADIER = 0.4  # a level is preferred to a change unless the log of its one-step error is larger by this
 FEWEST_ROWS = 60  # for a relation, or for a term that a status switches
+PRESENT = 0.5  # share of a relation's rows in which a tag must be known to be one of its terms
 SHUT = 0.02  # share of a tag's spread within which it rests while its gate is shut
 CONSTANT: Term = (ONE, ONE)
 
@@ -31,11 +32,14 @@ class Choice:
         return {factor.tag for term in self.terms for factor in term if factor.form}
 
 
-def evaluate(table: Floats, terms: Sequence[Term]) -> Floats:
-    """(rows, terms), from `forms` of the tags."""
-    return np.column_stack(
-        [(table[a.form, :, a.tag] - a.centre) * (table[b.form, :, b.tag] - b.centre) for a, b in terms]
-    )
+def aligned(X: Floats, eras: Indices) -> Floats:
+    """With each era's mean moved to the last one's, so that a change of the plant asks for no term."""
+    if eras[0] == eras[-1]:
+        return X
+    X = X.copy()
+    for era in np.unique(eras)[:-1]:
+        X[eras == era] += X[eras == eras[-1]].mean(axis=0) - X[eras == era].mean(axis=0)
+    return X
 
 
 def slowed(X: Floats, group: int) -> Floats:
@@ -44,6 +48,10 @@ def slowed(X: Floats, group: int) -> Floats:
     groups = X[:whole].reshape(whole // group, group, *X.shape[1:])
     means = groups.mean(axis=1, keepdims=True)
     return np.concatenate([(means + QUICK * (groups - means)).reshape(X[:whole].shape), X[whole:]])
+
+
+def centred(X: Floats) -> Floats:
+    return np.asarray(X - X.mean(axis=0))
 
 
 def held_out(X: Floats, y: Floats, blocks: Sequence[slice], group: int = 1) -> list[Floats]:
@@ -79,7 +87,7 @@ class Search:
     """`values` has every tag, with statuses as 0 and 1, and NaN in gaps."""
 
     def __init__(
-        self, values: Floats, m: int, is_status: Mask, quantum: Floats, group: int, brims: Sequence[Brim]
+        self, values: Floats, m: int, is_status: Mask, quantum: Floats, group: int, brims: Sequence[Brim], eras: Indices
     ) -> None:
         self._group, self._owners = group, {k: brim.sensor for k, brim in enumerate(brims, len(is_status) - len(brims))}
         self._values, self._m, self._is_status, self._quantum = values, m, is_status, quantum
@@ -91,6 +99,7 @@ class Search:
         filled[:, is_status] = filled[:, is_status].round()
         self._table = forms(filled[1:], filled[:-1])
         self._known = ~np.isnan(values[1:] + values[:-1])
+        self._eras, self._recent = eras[1:], self._known.mean(axis=0) < PRESENT * self._known.mean(axis=0).max()
         statuses = self.moving[is_status[self.moving]]
         self._gates = {
             sensor: find_gate(values, sensor, np.array([k for k in statuses if self._owners.get(k) != sensor], np.intp))
@@ -98,7 +107,7 @@ class Search:
         }
 
     def choose(self) -> list[Choice]:
-        """Last comes the sensor that the others explain best. It leaves the pool, and so on until none is left."""
+        """Last comes a sensor that is new, or that the others explain best. It leaves the pool, and so on."""
         pool, inputs = list(self._gates), self.moving[self.moving >= self._m].tolist()
         rates = {sensor: self._fit(sensor, self.moving.tolist(), rate=True) for sensor in pool}
         levels: dict[int, Choice] = {}
@@ -109,7 +118,7 @@ class Search:
                     levels[sensor] = self._fit(
                         sensor, [tag for tag in pool + inputs if sensor not in (tag, self._owners.get(tag))], rate=False
                     )
-            last = max(pool, key=lambda sensor: rates[sensor].error - levels[sensor].error)
+            last = max(pool, key=lambda sensor: (self._recent[sensor], rates[sensor].error - levels[sensor].error))
             steadier = levels[last].error < rates[last].error + STEADIER or self._gates[last] not in (
                 None,
                 *self._owners,
@@ -135,11 +144,14 @@ class Search:
         gate, target = self._gates[sensor], Factor(Form.CHANGE if rate else Form.NOW, sensor)
         (every,) = (self._known[:, sensor] & (gate is None or self._values[1:, gate] == 1)).nonzero()
         rows = every[np.arange(len(every)) // self._group % (len(every) // MOST_ROWS + 1) == 0]
-        factors = self._candidates([tag for tag in tags if tag != gate or rate], rate)
+        present = self._known[rows].sum(axis=0) >= PRESENT * len(rows)
+        factors = self._candidates([tag for tag in tags if present[tag] and (tag != gate or rate)], rate)
         terms = [CONSTANT]
         if len(rows) >= FEWEST_ROWS and factors:
-            terms = self._select(self._table[:, rows], target, factors)
+            terms = self._select(self._table[:, rows], self._eras[rows], target, factors)
         X, y = evaluate(self._table, terms)[every], self._table[target.form, every, sensor]
+        if len(y):
+            X, y = aligned(X, self._eras[every]), aligned(y, self._eras[every])
         errors = (
             np.concatenate(held_out(X, y, blocks_of(len(y)), self._group)) if len(y) >= FEWEST_ROWS else y - y.mean()
         )
@@ -147,10 +159,12 @@ class Search:
         ahead = np.abs(errors[1:] - pole * errors[:-1]).sum() / max(len(errors) - 1, 1)
         return Choice(target, tuple(terms), gate, float(np.log(ahead + self._quantum[sensor] / 10)))
 
-    def _select(self, table: Floats, target: Factor, factors: list[Factor]) -> list[Term]:
-        group = self._group
-        y, blocks = slowed(table[target.form, :, target.tag], group), blocks_of(table.shape[1])
-        floor = self._quantum[target.tag] ** 2 / 12 / group
+    def _select(self, table: Floats, eras: Indices, target: Factor, factors: list[Factor]) -> list[Term]:
+        def weighed(X: Floats) -> Floats:
+            return slowed(aligned(X, eras), self._group)
+
+        y, blocks = weighed(table[target.form, :, target.tag]), blocks_of(table.shape[1])
+        floor = self._quantum[target.tag] ** 2 / 12 / self._group
 
         def misfit(X: Floats) -> float:
             """Each block counts alike, so a term must help in most of them. The worst counts twice."""
@@ -160,7 +174,7 @@ class Search:
         plain = evaluate(table, [(factor, ONE) for factor in factors])
         simple = [k for k, factor in enumerate(factors) if factor.form in (Form.NOW, Form.BEFORE)]
         terms, columns, candidates = [CONSTANT], np.ones((len(y), 1)), [(factor, ONE) for factor in factors]
-        basis, pool = columns / np.sqrt(len(y)), slowed(plain - plain.mean(axis=0), group).astype(np.float32)
+        basis, pool = columns / np.sqrt(len(y)), centred(weighed(plain)).astype(np.float32)
         whole, opened, path = (pool**2).sum(axis=0), set[Factor](), [misfit(columns)]
         while len(terms) <= MOST_TERMS and len(path) - np.argmin(path + WORTH * np.arange(len(path))) <= 2:
             residual = y - basis @ (basis.T @ y)
@@ -175,7 +189,7 @@ class Search:
                 *(products + np.argsort(-promise[products:])[: SHORTLIST // 2]),
             ]
             tried = {
-                k: np.column_stack([columns, slowed(evaluate(table, [candidates[k]]), group)])
+                k: np.column_stack([columns, weighed(evaluate(table, [candidates[k]]))])
                 for k in shortlist
                 if promise[k] > 0
             }
@@ -200,7 +214,7 @@ class Search:
                 more = plain[:, partners] * plain[:, best, None]
                 common = np.count_nonzero(more, axis=0) >= FEWEST_ROWS
                 candidates += [(factor, factors[k]) for k, enough in zip(partners, common, strict=True) if enough]
-                more = slowed(more[:, common] - more[:, common].mean(axis=0), group)
+                more = centred(weighed(more[:, common]))
                 whole = np.append(whole, (more**2).sum(axis=0))
                 pool = np.hstack([pool, more - basis @ (basis.T @ more)], dtype=np.float32)
         kept, current = list(range(len(terms))), path[-1]

@@ -62,5 +62,5 @@ def random_town(length: int, rng: Random) -> Cleaned:
     sensors, inputs = (tuple(f"{kind}{k}" for kind in kinds for k in range(n)) for kinds in ("LFPQ", "S"))
     return Cleaned(
         period, sensors, inputs, values.round(2), np.full(5 * n, 0.01), length * period, np.zeros(4 * n, bool),
-        statuses=dict.fromkeys(inputs, (0.0, 1.0)), units={}, ranges={},
+        statuses=dict.fromkeys(inputs, (0.0, 1.0)), units={}, ranges={}, times=period * np.arange(length, dtype=float),
     )  # fmt: skip

@@ -21,16 +21,12 @@ JITTER = 0.15  # periods by which a regular reading may be off its time
 @dataclass(frozen=True)
 class History:
     tags: tuple[str, ...]
-    start: float  # seconds since 1970
+    times: Floats  # seconds since 1970
     period_s: float
     values: Floats  # (samples, tags); NaN where missing
     resolution: Floats  # the step to which each tag is rounded, or 0
     held: tuple[str, ...]  # the tags logged on change
     notes: tuple[str, ...]
-
-    @property
-    def times(self) -> Floats:
-        return self.start + np.arange(len(self.values)) * self.period_s
 
 
 def read_history(
@@ -63,7 +59,15 @@ def read_history(
     for k, (tag, one) in enumerate(series.items()):
         values[:, k] = _sample(one, grid, period, intervals[tag])
     held = tuple(tag for tag in series if tag not in regular)
-    return History(tuple(series), grid[0] / SECOND, period / SECOND, values, steps, held, tuple(notes))
+    return History(
+        tuple(series),
+        grid[0] / SECOND + np.arange(len(grid)) * (period / SECOND),
+        period / SECOND,
+        values,
+        steps,
+        held,
+        tuple(notes),
+    )
 
 
 def _interval(series: Series, step: float) -> float | None:

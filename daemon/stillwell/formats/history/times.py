@@ -82,11 +82,17 @@ def parse_times(texts: pl.Series, options: Options) -> pl.DataFrame:
     return pl.DataFrame({"time": texts, "at": _choose(readings, texts, parts), "zoned": zoned_rows})
 
 
+def _longest_gap(times: Micros) -> float:
+    """A long history may have a few real ones, such as between two exports."""
+    gaps = np.sort(np.diff(times))
+    return float(gaps[: len(gaps) - len(np.unique(times // DAY)) // 50].max(initial=0))
+
+
 def _choose(readings: pl.DataFrame, texts: pl.Series, parts: pl.DataFrame) -> pl.Series:
     """The order of day, month and year that reads the most dates, and leaves no jumps between days."""
     fewest = min(reading.null_count() for reading in readings)
     valid = [reading for reading in readings if reading.null_count() == fewest]
-    gaps = {r.name: float(np.diff(np.sort(r.drop_nulls().to_numpy())).max(initial=0)) for r in valid}
+    gaps = {r.name: _longest_gap(np.sort(r.drop_nulls().to_numpy())) for r in valid}
     least = min(gaps.values())
     even = [r for r in valid if gaps[r.name] < 4 * least + DAY or least > 7 * DAY]
     first = even[0]

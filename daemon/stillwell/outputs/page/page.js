@@ -12,7 +12,7 @@ const TITLES = {
 const LOOKS = {
   "inconsistent": ["bad", "▲ "], "fault": ["warn", "◆ "], "link lost": ["warn", "◆ "],
   "set aside": ["aside", "○ "], "no reading": ["aside", "– "], "out of service": ["aside", "– "],
-  "degraded": ["warn", "◆ "], "unavailable": ["warn", "◆ "],
+  "maintenance": ["aside", "– "], "degraded": ["warn", "◆ "], "unavailable": ["warn", "◆ "],
 };
 
 const byId = (id) => document.getElementById(id);
@@ -54,7 +54,14 @@ function showAlarms(view) {
       make("b", {}, `${attack ? "▲" : "◆"} ${TITLES[alarm.alarm]}${alarm.tags.length ? ": " : ""}${listed(alarm.tags)}${near(alarm)}`),
       make("p", {}, `Since ${when(alarm.onset)}. ${alarm.check}`), make("p", {}, details.join(" · ")));
   });
-  fill("alarms", [...cards, ...view.faults.map((fault) => make("div", { class: "alarm" }, `◆ ${fault}`))]);
+  const jobs = new Map();
+  for (const { tag, end, user, note } of view.maintenance) {
+    const text = `Set aside by ${user} until ${when(end)}. ${note}`;
+    jobs.set(text, [...jobs.get(text) ?? [], { name: tag }]);
+  }
+  const work = [...jobs].map(([text, its]) => make("div", { class: "alarm planned" },
+    make("b", {}, `Maintenance: ${listed(its)}`), make("p", {}, text)));
+  fill("alarms", [...cards, ...work, ...view.faults.map((fault) => make("div", { class: "alarm" }, `◆ ${fault}`))]);
 }
 
 // Tiles are kept between updates, so that a click or the keyboard's focus is not lost.

@@ -1,0 +1,169 @@
+"""What the daemon does with each sample, wherever it came from: judge it, announce its alarms, and keep it."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+
+from stillwell.core.detector import Memory
+from stillwell.core.model import HORIZON, some
+from stillwell.core.values import ATTACK_ALARMS, Alarm, AlarmKind, Sample, Status, Verdict
+from stillwell.formats.archive import Entry, layout_for
+from stillwell.formats.messages import alarm_message, alarm_of, changes, iso
+from stillwell.formats.policy import read_advisor
+from stillwell.formats.recording import Recording
+from stillwell.formats.register_map import RegisterMap, read_register_map
+from stillwell.formats.site import bundle_of, read_site
+from stillwell.formats.tables import columns
+from stillwell.localizer import load_detector
+from stillwell.outputs.board import Board
+from stillwell.outputs.recorder import Recorder
+
+log = logging.getLogger(__name__)
+
+RECENT = 4 * HORIZON  # samples on which the detector of a new bundle warms up
+REMEMBER_S = 600  # between copies of the detector's memory, besides those at each alarm and at a stop
+UNKNOWN_GAP = 10**6  # samples, if the clock has gone back
+
+
+class Settings:
+    """A site file with all that it refers to, checked. Nothing is connected or written."""
+
+    def __init__(self, path: Path) -> None:
+        self.site = site = read_site(path)
+        self.bundle = bundle_of(path, site)
+        self.detector = load_detector(self.bundle, site.pruning)
+        self.advisor = read_advisor(site.policy, self.bundle) if site.policy else None
+        self.stored = read_register_map(site.state_dir) if site.publish.modbus else RegisterMap()
+
+
+def _rearranged(samples: Iterable[Sample], old: Sequence[str], new: Sequence[str]) -> list[Sample]:
+    """With the `new` tags, of which any that the samples lack is missing."""
+    return [Sample.of(x.time, columns(x.values, old, new), columns(x.variance, old, new, 0)) for x in samples]
+
+
+class Watch:
+    def __init__(self, board: Board, settings: Settings, forget_alarms: bool = False) -> None:
+        """It goes on from the last run. The board's journal must be loaded."""
+        self._board, journal = board, board.journal
+        for event in list(journal.standing.values()) if forget_alarms else ():
+            last = {key: value for key, value in event.items() if key not in ("id", "incident")}
+            journal.add(last | {"event": "cleared", "time": iso(time.time())})
+        self._announced: tuple[Alarm, ...] = tuple(map(alarm_of, journal.standing.values()))
+        causes = [event for event in journal.recent if event["alarm"] in (*ATTACK_ALARMS, AlarmKind.BLIND)]
+        if settings.advisor and causes:
+            settings.advisor.resume(time.time() - datetime.fromisoformat(causes[-1]["time"]).timestamp())
+        self._adopt(settings, None if forget_alarms else board.archive.recall())
+
+    def reload(self, settings: Settings) -> None:
+        self._recorder.finish()
+        self._adopt(settings, self._known())
+
+    def close(self) -> None:
+        self._recorder.finish()
+        self._board.archive.remember(self._known())
+
+    def _known(self) -> Recording:
+        """The samples are those that led up to the memory."""
+        detector, layout = self._detector, self._layout
+        return Recording(
+            layout.bundle_sha256, detector.tuning.rule, layout.tags, deepcopy(detector.memory), list(self._recent)
+        )
+
+    def _adopt(self, settings: Settings, known: Recording | None) -> None:
+        board, site, bundle, detector = self._board, settings.site, settings.bundle, settings.detector
+        self._detector, model = detector, bundle.model
+        self._layout = layout_for(
+            model, {tag: site.tags[tag].step for tag in site.order(model)}, site.speed, bundle.sha256
+        )
+        self._recent = deque(_rearranged(known.samples, known.tags, self._layout.tags) if known else (), RECENT)
+        if not self._go_on(known):
+            detector.restart(self._announced)
+            self._warm_up()
+        detector.release(site.out_of_service)
+        self._resumed, self._remembered, self._maintained = True, time.monotonic(), frozenset[str]()
+        self._aside = np.zeros(len(self._layout.tags), bool)
+        self._recorder = Recorder(detector, bundle.sha256, board.journal.record)
+        if bundle.sha256 != board.bundle.sha256:
+            board.latest = None
+            board.trend.clear()
+        board.site, board.bundle, board.alarms = site, bundle, detector.alarms
+        board.journal.most_bytes = site.journal_mb * 2**20
+        board.archive.days, board.archive.megabytes = site.archive_days, site.archive_mb
+        board.advise_by(settings.advisor)
+
+    def _go_on(self, known: Recording | None) -> bool:
+        """From a memory of this bundle, unless a crash has left it older than the journal's alarms."""
+        if not (known and known.bundle_sha256 == self._layout.bundle_sha256 and isinstance(known.memory, Memory)):
+            return False
+        self._detector.memory = known.memory
+        return not changes(self._announced, self._detector.alarms)
+
+    def _warm_up(self) -> None:
+        """On the recent samples, if they came at this model's period and no alarm has come since."""
+        steps = np.diff([each.time for each in self._recent]) * self._layout.speed / self._layout.period_s
+        latest = max((event["time"] for event in self._board.journal.standing.values()), default="")
+        if not (len(steps) and abs(np.median(steps) - 1) < 0.1 and iso(self._recent[-1].time) >= latest):
+            self._recent.clear()
+        recent, self._recent = self._recent, deque(maxlen=RECENT)
+        for sample in recent:
+            self._bridge(sample.time)
+            self._detector.step(self._for_model(sample))
+            self._recent.append(sample)
+
+    def _bridge(self, now: float) -> None:
+        """Tell the detector of the samples that it has missed."""
+        if self._recent:
+            missed = round((now - self._recent[-1].time) * self._layout.speed / self._layout.period_s) - 1
+            self._detector.skip(missed if missed >= -1 else UNKNOWN_GAP, now)
+
+    def _for_model(self, sample: Sample) -> Sample:
+        count = len(self._detector.model.tags)
+        return Sample(sample.time, sample.values[:count], sample.status[:count], sample.variance[:count])
+
+    def _less_maintained(self, sample: Sample) -> Sample:
+        """A tag that is being worked on is missing, whatever it reads or fails to."""
+        maintained = frozenset(self._board.journal.maintenance(sample.time))
+        if maintained != self._maintained:
+            log.info("under maintenance: %s", " ".join(sorted(maintained)) or "nothing")
+            self._recorder.finish()
+            self._detector.release(maintained - self._maintained)
+            self._recorder = Recorder(self._detector, self._layout.bundle_sha256, self._board.journal.record)
+            self._maintained, self._aside = maintained, np.isin(self._layout.tags, list(maintained))
+        if not some(self._aside):
+            return sample
+        status = np.where(self._aside, Status.MISSING, sample.status).astype(np.int8)
+        return Sample.of(sample.time, sample.values, sample.variance, status)
+
+    def judge(self, read: Sample) -> Verdict:
+        """`read` has all the site's tags, in `Site.order`."""
+        if self._resumed:
+            self._bridge(read.time)
+            self._resumed = False
+        self._recent.append(self._less_maintained(read))
+        self._recorder.coming(sample := self._for_model(self._recent[-1]))
+        started = time.perf_counter()
+        verdict = self._detector.step(sample)
+        self._board.post(verdict, time.perf_counter() - started)
+        self._board.archive.add(self._layout, Entry(read, self._aside, verdict))
+        if verdict.alarms != self._announced or time.monotonic() > self._remembered + REMEMBER_S:
+            self._announce(verdict)
+            self._board.archive.remember(self._known())
+            self._remembered = time.monotonic()
+        return verdict
+
+    def _announce(self, verdict: Verdict) -> None:
+        bundle = self._board.bundle
+        for change, alarm in changes(self._announced, verdict.alarms):
+            log.warning("%s %s %s", alarm.kind, change, " ".join(alarm.tags + alarm.near))
+            message = alarm_message(bundle.model, alarm, verdict)
+            message |= {"advice": advice.value} if (advice := self._board.advice) else {}
+            event = self._board.journal.add({"event": change} | message | {"bundle_sha256": bundle.sha256})
+            if change == "raised":
+                self._recorder.raised(event["incident"], alarm.onset)
+        self._announced = verdict.alarms
