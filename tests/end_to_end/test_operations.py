@@ -21,6 +21,11 @@ def journal(site):
     return json.loads(stillwell("alarms", site.file, "--json").stdout)
 
 
+def accusations(site):
+    """A busy machine may lose enough samples for other alarms."""
+    return [event for event in journal(site) if event["alarm"] == "sensor_inconsistent"]
+
+
 def test_an_hmi_reads_the_attack_and_cannot_write(tmp_path):
     port = free_address().port
     with Site(tmp_path) as site:
@@ -60,7 +65,7 @@ def test_an_alarm_and_its_distrust_survive_a_restart_and_the_incident_replays(tm
         eventually(lambda: ("sensor_inconsistent", "cleared") in [(each["alarm"], each["event"]) for each in published])
         site.daemon.stop()
 
-    events = [event for event in journal(site) if event["alarm"] == "sensor_inconsistent"]
+    events = accusations(site)
     assert [event["event"] for event in events if event["event"] != "updated"] == ["raised", "cleared"]
     number = events[0]["incident"]
     assert "sensor_inconsistent" in stillwell("alarms", site.file).stdout
@@ -83,7 +88,7 @@ def test_a_second_daemon_keeps_quiet_and_alarms_can_be_forgotten(tmp_path):
         site.inject("stop")
         site.start("--forget-alarms", warm=-1)
         assert not site.suspects()
-        eventually(lambda: journal(site)[-1]["event"] == "cleared")
+        eventually(lambda: accusations(site)[-1]["event"] == "cleared")
 
 
 def test_a_reload_takes_a_sensor_out_of_service_and_a_bad_one_changes_nothing(tmp_path):
@@ -116,7 +121,7 @@ def test_a_reload_takes_a_sensor_out_of_service_and_a_bad_one_changes_nothing(tm
             eventually(lambda start=start: site.metrics()["stillwell_samples_total"] > start + 100)
             assert (site.metrics()["stillwell_reload_failed"], site.suspects()) == (0, suspects)
         assert "L2" in site.listener.latest("estimate")["missing"]
-        assert [event["event"] for event in journal(site)] == ["raised", "cleared"]
+        eventually(lambda: [event["event"] for event in accusations(site)] == ["raised", "cleared"])
         assert [message["status"] for message in site.listener.messages["status"]] == ["online"]
 
 

@@ -1,5 +1,7 @@
 """Guards on accuracy: small, seeded, and set a little short of what the detector does."""
 
+from copy import deepcopy
+
 import numpy as np
 
 from helpers import judge, tanks_run
@@ -38,17 +40,18 @@ def test_the_ten_tanks_stay_near_an_oracle(detector):
     model, rng, ratios, named, blamed = detector.model, np.random.default_rng(0), [], [], []
     for count in (4, 10, 20):
         levels, honest = tanks_run(LENGTH, count)
+        detector.restart()
+        assert not any(verdict.attack_alarm for verdict in judge(detector, honest[:ONSET]))
+        memory = detector.memory
         for liars, added in lies(model, count, rng, honest):
-            values = honest.copy()
+            values, detector.memory = honest.copy(), deepcopy(memory)
             values[ONSET:, liars] += added
-            detector.restart()
-            verdicts = judge(detector, values)
+            verdicts = judge(detector, values[ONSET:], start=ONSET)
             ours, best = np.array([verdict.estimate for verdict in verdicts]), oracle(model, values, liars)
-            ratios.append(np.linalg.norm((ours - levels)[ONSET:]) / np.linalg.norm((best - levels)[ONSET:]))
+            ratios.append(np.linalg.norm(ours - levels[ONSET:]) / np.linalg.norm((best - levels)[ONSET:]))
             suspects = np.isin(model.sensors, verdicts[-1].suspects)
             named += list(suspects[liars][np.sqrt(np.mean(added[-200:] ** 2, axis=0)) > 0.02])
             blamed += list(np.delete(suspects, liars))
-            assert not any(verdict.attack_alarm for verdict in verdicts[:ONSET])
     assert np.exp(np.log(ratios).mean()) < 1.25
     assert np.mean(named) > 0.93
     assert np.mean(blamed) < 0.01
