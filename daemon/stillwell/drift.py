@@ -27,6 +27,10 @@ class Drift(NamedTuple):
     witnesses: int  # relations that show it. With one, it may as well be the plant that has changed
     alike: list[int]  # other sensors whose drift would look the same
 
+    def others(self, model: Model) -> list[str]:
+        """Where else to look, in words."""
+        return [model.sensors[k] for k in self.alike] + ["the plant around it"] * (self.witnesses < 2)
+
 
 def relation_errors(model: LearnedModel, values: Floats) -> Floats:
     """(samples, relations), with NaN while a gate is shut. Rows are one period apart."""

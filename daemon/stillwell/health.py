@@ -62,7 +62,7 @@ def _stuck(column: Floats, patience: float) -> float:
 def _calibrate(bundle: Bundle, drift: Drift) -> str:
     model, tag = bundle.model, bundle.model.sensors[drift.sensor]
     amount = f"{abs(drift.size):.2g} {model.units.get(tag, '')}".strip()
-    others = [model.sensors[k] for k in drift.alike] + ["the plant around it"] * (drift.witnesses < 2)
+    others = drift.others(model)
     doubt = f" If it is right, look at {listing(others)}." if others else ""
     return f"Calibrate: it reads {amount} {'high' if drift.size > 0 else 'low'}.{doubt}"
 

@@ -4,7 +4,6 @@ import json
 import math
 import time
 from collections.abc import Collection
-from datetime import datetime
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from stillwell.formats.files import staging
 from stillwell.formats.history.periods import Period
 from stillwell.formats.journal import JOURNAL, JournalFile
 from stillwell.formats.logbook import MAINTENANCE, UNMARKED, Finding, Found, signed
-from stillwell.formats.messages import Message, iso, minute
+from stillwell.formats.messages import Message, iso, minute, seconds_of
 from stillwell.formats.recording import parse_recording
 from stillwell.formats.tables import aligned, write_readings
 
@@ -62,10 +61,6 @@ class Filter(NamedTuple):
         )
 
 
-def _seconds(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp()
-
-
 def read_incidents(state_dir: Path) -> list[Incident]:
     """In the order in which they were raised."""
     with opened(JournalFile, state_dir / JOURNAL) as file:
@@ -76,7 +71,7 @@ def read_incidents(state_dir: Path) -> list[Incident]:
     found = []
     for number, its in grouped.items():
         period = Period(
-            _seconds(its[0]["onset"]), _seconds(its[-1]["time"]) if its[-1]["event"] == "cleared" else math.inf
+            seconds_of(its[0]["onset"]), seconds_of(its[-1]["time"]) if its[-1]["event"] == "cleared" else math.inf
         )
         found.append(Incident(number, its[0]["alarm"], period, its, findings.get(number)))
     for (start, end, note, user), jobs in groupby(maintenance, lambda work: work[1:]):

@@ -39,11 +39,11 @@ def begin(site: Site, tags: Sequence[str], seconds: float, note: str) -> None:
 def end(site: Site, tags: Sequence[str]) -> None:
     """With no tags, all of it."""
     with opened(JournalFile, site.state_dir / JOURNAL) as file:
-        now = time.time()
+        names, now = _spelt(site, tags), time.time()
         active = [work.tag for work in file.maintenance() if work.end > now]
-        if idle := [tag for tag in _spelt(site, tags) if tag not in active]:
+        if idle := [tag for tag in names if tag not in active]:
             raise BadInput(f"{listing(idle)}: not under maintenance")
-        file.maintain(now, _spelt(site, tags) or active)
+        file.maintain(now, names or active)
 
 
 def under_way(site: Site) -> str:

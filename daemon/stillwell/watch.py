@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from stillwell.core.detector import Memory
 from stillwell.core.model import HORIZON, some
 from stillwell.core.values import ATTACK_ALARMS, Alarm, AlarmKind, Sample, Status, Verdict
 from stillwell.formats.archive import Entry, layout_for
-from stillwell.formats.messages import alarm_message, alarm_of, changes, iso
+from stillwell.formats.messages import alarm_message, alarm_of, changes, iso, seconds_of
 from stillwell.formats.policy import read_advisor
 from stillwell.formats.recording import Recording
 from stillwell.formats.register_map import RegisterMap, read_register_map
@@ -57,7 +56,7 @@ class Watch:
         self._announced: tuple[Alarm, ...] = tuple(map(alarm_of, journal.standing.values()))
         causes = [event for event in journal.recent if event["alarm"] in (*ATTACK_ALARMS, AlarmKind.BLIND)]
         if settings.advisor and causes:
-            settings.advisor.resume(time.time() - datetime.fromisoformat(causes[-1]["time"]).timestamp())
+            settings.advisor.resume(time.time() - seconds_of(causes[-1]["time"]))
         self._adopt(settings, None if forget_alarms else board.archive.recall())
 
     def reload(self, settings: Settings) -> None:

@@ -16,8 +16,6 @@ FLIPPED = 2.0  # for each sample in which it is false: a weaker sign than this i
 # What it costs to have been wrong.
 REVISION = 5.0  # a fault that is under way jumps, turns or ends
 UNNOTICED = 2.5  # added if a jump is the end of a lie that had crept in unseen, and not the start of one
-TAU = 16
-LAG = 0.75
 ACCOMPLICES = 0.05, 1.0  # the beta law of the share of a state's sensors that join in a lie: mostly none, but any may
 MAJORITY = 0.4  # off the cost of each of those, since whoever makes sensors agree wants to win their vote
 COINCIDENT = 10.0  # floors: lies smaller than this agree by chance as often as not

@@ -31,6 +31,11 @@ def iso(time: float) -> str:
     return datetime.fromtimestamp(round(time, 3), UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def seconds_of(text: str) -> float:
+    """The inverse of `iso`."""
+    return datetime.fromisoformat(text).timestamp()
+
+
 def minute(time: float) -> str:
     """For people."""
     return iso(time)[:16] + "Z"
@@ -80,10 +85,9 @@ def changes(before: tuple[Alarm, ...], now: tuple[Alarm, ...]) -> list[tuple[str
 
 
 def alarm_of(event: Message) -> Alarm:
-    onset = datetime.fromisoformat(event["onset"]).timestamp()
     tags = tuple(tag["name"] for tag in event["tags"])
     lies = tuple(Lie(tag["lie"]) for tag in event["tags"] if "lie" in tag)
-    return Alarm(AlarmKind(event["alarm"]), onset, tags, lies, tuple(event.get("near", ())))
+    return Alarm(AlarmKind(event["alarm"]), seconds_of(event["onset"]), tags, lies, tuple(event.get("near", ())))
 
 
 def alarm_message(model: Model, alarm: Alarm, verdict: Verdict) -> Message:

@@ -113,7 +113,7 @@ def _creep(first: LearnedModel, history: LearnedFrom) -> Iterator[str]:
     rows = _lately(first, history._replace(changes=np.empty(0)))
     for drift in drifts(first, Residuals(_less_steps(first, history, found.values)[rows], found.slopes, found.slack)):
         tag, share = first.sensors[drift.sensor], abs(drift.size) / first.spans[drift.sensor]
-        others = [first.sensors[k] for k in drift.alike] + ["the plant around it"] * (drift.witnesses < 2)
+        others = drift.others(first)
         if share > CREPT:
             way = f"{amount(first, tag, abs(drift.size))} {'above' if drift.size > 0 else 'below'}"
             yield (
