@@ -9,7 +9,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 demo: .venv/has-demo
 	$(BIN)/stillwell demo $(ARGS)
 
-test: .venv/has-dev
+test: .venv/has-dev .venv/peers
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/has-dev
@@ -37,5 +37,9 @@ $(BIN)/pip:
 	touch $@
 
 .venv/has-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[demo,train,dev]'
+	$(INSTALL) '.[demo,opcua,train,dev]'
 	touch $@ .venv/has-demo
+
+# pysparkplug needs an older paho, so the tests run it as a process of its own.
+.venv/peers: | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-warn-conflicts --target $@ pysparkplug==0.6.1

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 import waterworks
 from helpers import TANKS, stillwell
+from live import Mosquitto
 from stillwell.formats.bundle import read_bundle
 from stillwell.localizer import load_detector
 
@@ -46,3 +47,11 @@ def pytest_pyfunc_call(pyfuncitem):
         asyncio.run(test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}))
         return True
     return None
+
+
+@pytest.fixture
+def broker(tmp_path):
+    broker = Mosquitto(tmp_path)
+    broker.settings = {"mqtt": broker.address._asdict()}
+    yield broker
+    broker.stop()

@@ -1,14 +1,20 @@
 """The daemon's acquisition, run against scripted devices over real sockets."""
 
 import asyncio
+import json
 import struct
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
+from paho.mqtt.publish import single
 
 from helpers import random_model
+from stillwell.core.values import Status
 from stillwell.field.acquisition import Acquisition
+from stillwell.field.assembler import Assembler
+from stillwell.field.subscription import Received
+from stillwell.field.timeline import Timeline
 from stillwell.formats.site import Site
 
 PERIOD_S = 0.05
@@ -59,6 +65,7 @@ class Gateway:
 
     async def _serve(self, reader, writer):
         self.clients, self._line = self.clients + 1, writer
+        self.connected_at = asyncio.get_running_loop().time()
         self.most_clients = max(self.most_clients, self.clients)
         async with asyncio.TaskGroup() as answers:
             with suppress(asyncio.IncompleteReadError, ConnectionError):
@@ -133,3 +140,49 @@ async def acquiring(tags, before=None, faulty=(), close=True, **settings):
             await task
         if close:
             await samples.acquisition.close()
+
+
+async def send(broker, topic, payload, **more):
+    await asyncio.to_thread(single, topic, payload, qos=1, hostname="127.0.0.1", port=broker.address.port, **more)
+
+
+@asynccontextmanager
+async def sending(broker, topic, payload, **more):
+    async def repeat():
+        while not done.is_set():
+            await send(broker, topic, payload(), **more)
+            await asyncio.sleep(0.01)
+
+    done = asyncio.Event()
+    task = asyncio.create_task(repeat())
+    try:
+        yield
+    finally:
+        done.set()  # a send that outlived the broker would retry for ever
+        await task
+
+
+async def subscribed(samples):
+    await samples.until(lambda _: all(source.subscription.subscribed for source in samples.acquisition.sources))
+
+
+class Bench:
+    """Messages go straight to a source on a clock of the test's own, and samples come out."""
+
+    def __init__(self, source, tags, period_s=1, **settings):
+        self.now = self.wall = 1_800_000_000.0
+        site, model = site_and_model(tags, period_s, **{"mqtt": {"host": "127.0.0.1"}} | settings)
+        self.intake = Assembler(site, model, Timeline(period_s, lambda: self.now, lambda: self.wall))
+        self.source = source(self.intake)
+
+    def hear(self, topic, payload, retained=False):
+        payload = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+        self.source.read(Received(self.intake.timeline.now(), topic, payload, retained))
+
+    def sample(self):
+        """That of the present period, as values or else their statuses. The clock moves on to the next."""
+        *_, sample = self.intake.due(self.intake.timeline.now() + 0.9)
+        self.now, self.wall = self.now + self.intake.timeline.period_s, self.wall + self.intake.timeline.period_s
+        return [
+            Status(status).name if status else value for value, status in zip(sample.values, sample.status, strict=True)
+        ]

@@ -54,6 +54,26 @@ class Listener:
         self.client.loop_stop()
 
 
+class Overheard(list):
+    """The messages on some topics, as they are."""
+
+    def __init__(self, address, topics):
+        granted, self._client = [], Client(CallbackAPIVersion.VERSION2)
+        self._client.on_subscribe = lambda *_: granted.append(True)
+        self._client.on_message = lambda _client, _data, message: self.append(message)
+        self._client.connect(*address)
+        self._client.subscribe(topics, qos=1)
+        self._client.loop_start()
+        eventually(lambda: granted)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._client.disconnect()
+        self._client.loop_stop()
+
+
 class Site(ExitStack):
     """`stillwell sim` with a Mosquitto, and the site file for a daemon."""
 

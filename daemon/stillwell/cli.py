@@ -54,7 +54,8 @@ def start_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     for package in ("stillwell", "stillwell_sim"):
         logging.getLogger(package).setLevel(logging.INFO)
-    logging.getLogger("pymodbus").setLevel(logging.CRITICAL)  # it logs every failed poll; we log changes
+    for library in ("pymodbus", "asyncua"):  # they log every failed attempt; we log changes
+        logging.getLogger(library).setLevel(logging.CRITICAL)
 
 
 def until_stopped(work: Coroutine[Any, Any, Result]) -> Result | None:
@@ -129,13 +130,14 @@ def run(site: Path, forget_alarms: bool) -> None:
 @click.option(
     "--wait", type=click.FloatRange(0, 1e6, min_open=True), default=5.0, show_default=True, help="Seconds, for MQTT."
 )
-def probe(site: Path, wait: float) -> None:
+@click.option("--write-tags", type=PATH, metavar="FILE.csv", help="Find the bundle's tags by OPC UA or Sparkplug.")
+def probe(site: Path, wait: float, write_tags: Path | None) -> None:
     """Read every tag of the file SITE once, and show what came back."""
     from stillwell.formats.site import read_site
-    from stillwell.probe import probe
+    from stillwell.probe.command import probe
 
     start_logging()
-    if not until_stopped(probe(read_site(site), wait, click.echo)):
+    if not until_stopped(probe(read_site(site, write_tags), wait, click.echo, write_tags)):
         raise SystemExit(1)
 
 

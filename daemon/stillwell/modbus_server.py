@@ -1,37 +1,70 @@
-"""A Modbus TCP server that answers from a function, and knows only the function codes it is given."""
+"""A Modbus TCP server that answers from a function. Each client gets one reply at a time, in turn with all else."""
 
-from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager
-from typing import Any, Protocol
+import asyncio
+import struct
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing, suppress
 
-from pymodbus import FramerType
 from pymodbus.constants import ExcCodes
-from pymodbus.server import ModbusTcpServer
+from pymodbus.framer import FramerRTU, FramerSocket
+from pymodbus.pdu import DecodePDU
+from pymodbus.pdu.utils import pack_bitstring
 
-from stillwell.errors import Unavailable
-from stillwell.formats.site import Address
+from stillwell.formats.peers import Address
+from stillwell.formats.registers import EXCEPTION, FUNCTIONS, MOST_REGISTERS
+from stillwell.listener import listening
+
+LONGEST_FRAME, MOST_BITS = 260, 2000
+BIT_READS = (FUNCTIONS["coil"], FUNCTIONS["discrete"])
+# From a unit, a function code and the rest of a request, to the rest of the reply. None leaves it unanswered.
+Answer = Callable[[int, int, bytes], Awaitable[bytes | ExcCodes | None]]
 
 
-class Registers(Protocol):
-    """The part of pymodbus's datastore that read requests call."""
+def asked(function: int, request: bytes) -> tuple[int, int] | None:
+    """The address and count of a read, if it is well formed."""
+    address, count = int.from_bytes(request[:2]), int.from_bytes(request[2:])
+    most = MOST_BITS if function in BIT_READS else MOST_REGISTERS
+    return (address, count) if len(request) == 4 and 0 < count <= most else None
 
-    async def async_getValues(self, unit: int, function: int, address: int, count: int) -> list[int] | ExcCodes:
-        """Raise NoSuchIdException to leave the request unanswered."""
+
+def packed(function: int, values: list[int]) -> bytes:
+    """The reply to a read."""
+    data = pack_bitstring([*map(bool, values)]) if function in BIT_READS else struct.pack(f">{len(values)}H", *values)
+    return bytes([len(data)]) + data
+
+
+async def _converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, answer: Answer, rtu: bool) -> None:
+    """pymodbus makes the frames. Its server would take up all of a client's waiting requests at once."""
+    framer, heard = (FramerRTU if rtu else FramerSocket)(DecodePDU(is_server=True)), b""
+    with closing(writer), suppress(OSError):
+        while not writer.is_closing():
+            used, unit, number, request = framer.decode(heard)
+            if not used:
+                if len(heard) > LONGEST_FRAME or not (more := await reader.read(LONGEST_FRAME)):
+                    return
+                heard += more
+                continue
+            heard = heard[used:]
+            reply = await answer(unit, request[0], request[1:]) if request else None
+            if reply is not None and not writer.is_closing():
+                body = request[:1] + reply if isinstance(reply, bytes) else bytes([request[0] | EXCEPTION, reply])
+                writer.write(framer.encode(body, unit, number))
+                await writer.drain()
+            await asyncio.sleep(0)
 
 
 @asynccontextmanager
-async def serve_modbus(
-    address: Address, registers: Registers, functions: Collection[int], rtu: bool = False
-) -> AsyncIterator[int]:
+async def serve_modbus(address: Address, answer: Answer, rtu: bool = False) -> AsyncIterator[int]:
     """Gives the port, which the system picks if the address has 0."""
-    framer = FramerType.RTU if rtu else FramerType.SOCKET
-    server: Any = ModbusTcpServer([], address=address, framer=framer, ignore_missing_devices=True)
-    server.context = registers
-    # A hook in the datastore would miss the file and queue functions, which never reach it.
-    server.decoder.pdu_table = {code: server.decoder.pdu_table[code] for code in functions}
-    if not await server.listen():
-        raise Unavailable(f"cannot listen on {address}: the port is in use, or the address is not this machine's")
+    talks = set[asyncio.Task[None]]()
+
+    def begin(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        talks.add(talk := asyncio.create_task(_converse(reader, writer, answer, rtu)))
+        talk.add_done_callback(talks.discard)
+
     try:
-        yield server.transport.sockets[0].getsockname()[1]
+        async with listening(address, lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader(), begin)) as port:
+            yield port
     finally:
-        await server.shutdown()
+        for talk in talks:
+            talk.cancel()

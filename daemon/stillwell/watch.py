@@ -11,7 +11,9 @@ import numpy as np
 
 from stillwell.core.detector import Memory
 from stillwell.core.model import HORIZON, some
-from stillwell.core.values import ATTACK_ALARMS, Alarm, AlarmKind, Sample, Status, Verdict
+from stillwell.core.values import ATTACK_ALARMS, DETECTED, Alarm, AlarmKind, Sample, Status, Verdict
+from stillwell.display import Display
+from stillwell.field.assembler import gain
 from stillwell.formats.archive import Entry, layout_for
 from stillwell.formats.messages import alarm_message, alarm_of, changes, iso, seconds_of
 from stillwell.formats.policy import read_advisor
@@ -46,6 +48,10 @@ def _rearranged(samples: Iterable[Sample], old: Sequence[str], new: Sequence[str
     return [Sample.of(x.time, columns(x.values, old, new), columns(x.variance, old, new, 0)) for x in samples]
 
 
+def _first(sample: Sample, count: int) -> Sample:
+    return Sample(sample.time, sample.values[:count], sample.status[:count], sample.variance[:count])
+
+
 class Watch:
     def __init__(self, board: Board, settings: Settings, forget_alarms: bool = False) -> None:
         """It goes on from the last run. The board's journal must be loaded."""
@@ -77,9 +83,10 @@ class Watch:
     def _adopt(self, settings: Settings, known: Recording | None) -> None:
         board, site, bundle, detector = self._board, settings.site, settings.bundle, settings.detector
         self._detector, model = detector, bundle.model
-        self._layout = layout_for(
-            model, {tag: site.tags[tag].step for tag in site.order(model)}, site.speed, bundle.sha256
-        )
+        steps = {tag: site.tags[tag].step * gain(site.tags[tag], model.period_s) for tag in site.order(model)}
+        rates = tuple(tag for tag in steps if site.tags[tag].totalizer or tag in model.totalizers)
+        self._layout = layout_for(model, steps, rates, site.speed, bundle.sha256)
+        self._display = Display(site, model, self._announced)
         self._recent = deque(_rearranged(known.samples, known.tags, self._layout.tags) if known else (), RECENT)
         if not self._go_on(known):
             detector.restart(self._announced)
@@ -91,7 +98,8 @@ class Watch:
         if bundle.sha256 != board.bundle.sha256:
             board.latest = None
             board.trend.clear()
-        board.site, board.bundle, board.alarms = site, bundle, detector.alarms
+        board.site, board.bundle, board.alarms = site, bundle, detector.alarms + self._display.alarms
+        board.readings, board.shown = {}, {}
         board.journal.most_bytes = site.journal_mb * 2**20
         board.archive.days, board.archive.megabytes = site.archive_days, site.archive_mb
         board.advise_by(settings.advisor)
@@ -101,7 +109,7 @@ class Watch:
         if not (known and known.bundle_sha256 == self._layout.bundle_sha256 and isinstance(known.memory, Memory)):
             return False
         self._detector.memory = known.memory
-        return not changes(self._announced, self._detector.alarms)
+        return not changes(tuple(each for each in self._announced if each.kind in DETECTED), self._detector.alarms)
 
     def _warm_up(self) -> None:
         """On the recent samples, if they came at this model's period and no alarm has come since."""
@@ -122,8 +130,7 @@ class Watch:
             self._detector.skip(missed if missed >= -1 else UNKNOWN_GAP, now)
 
     def _for_model(self, sample: Sample) -> Sample:
-        count = len(self._detector.model.tags)
-        return Sample(sample.time, sample.values[:count], sample.status[:count], sample.variance[:count])
+        return _first(sample, len(self._detector.model.tags))
 
     def _less_maintained(self, sample: Sample) -> Sample:
         """A tag that is being worked on is missing, whatever it reads or fails to."""
@@ -133,6 +140,7 @@ class Watch:
             self._recorder.finish()
             self._detector.release(maintained - self._maintained)
             self._recorder = Recorder(self._detector, self._layout.bundle_sha256, self._board.journal.record)
+            self._display.release(np.isin(self._display.tags, list(maintained)))
             self._maintained, self._aside = maintained, np.isin(self._layout.tags, list(maintained))
         if not some(self._aside):
             return sample
@@ -140,7 +148,8 @@ class Watch:
         return Sample.of(sample.time, sample.values, sample.variance, status)
 
     def judge(self, read: Sample) -> Verdict:
-        """`read` has all the site's tags, in `Site.order`."""
+        """`read` has all the site's tags, in `Site.order`, and then the HMI's copies."""
+        read, shown = _first(read, len(self._layout.tags)), read.values[len(self._layout.tags) :]
         if self._resumed:
             self._bridge(read.time)
             self._resumed = False
@@ -148,6 +157,11 @@ class Watch:
         self._recorder.coming(sample := self._for_model(self._recent[-1]))
         started = time.perf_counter()
         verdict = self._detector.step(sample)
+        if len(shown):
+            self._display.step(read.time, self._recent[-1].values, shown)
+            verdict = verdict._replace(alarms=verdict.alarms + self._display.alarms)
+            self._board.shown = dict(zip(self._display.tags, shown.tolist(), strict=True))
+        self._board.readings = dict(zip(self._layout.tags, self._recent[-1].values.tolist(), strict=True))
         self._board.post(verdict, time.perf_counter() - started)
         self._board.archive.add(self._layout, Entry(read, self._aside, verdict))
         if verdict.alarms != self._announced or time.monotonic() > self._remembered + REMEMBER_S:
@@ -160,7 +174,7 @@ class Watch:
         bundle = self._board.bundle
         for change, alarm in changes(self._announced, verdict.alarms):
             log.warning("%s %s %s", alarm.kind, change, " ".join(alarm.tags + alarm.near))
-            message = alarm_message(bundle.model, alarm, verdict)
+            message = alarm_message(bundle.model, alarm, verdict, self._board.readings, self._board.shown)
             message |= {"advice": advice.value} if (advice := self._board.advice) else {}
             event = self._board.journal.add({"event": change} | message | {"bundle_sha256": bundle.sha256})
             if change == "raised":

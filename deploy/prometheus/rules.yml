@@ -14,6 +14,19 @@ groups:
         annotations:
           summary: "{{ $labels.site }}: the plant departs from its model, and no sensor explains it"
 
+      - alert: StillwellDisplayMismatch
+        expr: stillwell_display_mismatch == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.site }}: the HMI shows another value for {{ $labels.tag }} than the field gives"
+
+      - alert: StillwellDisplayUnread
+        expr: stillwell_display_unread_tags > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.site }}: what the HMI shows cannot be read, so it is not being checked"
+
       - alert: StillwellBlind
         expr: stillwell_alarm_active{alarm="blind"} == 1
         labels: { severity: critical }

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from stillwell.errors import Unavailable
-from stillwell.formats.site import LOOPBACK, Address
+from stillwell.formats.peers import LOOPBACK, Address
 
 PR_SET_PDEATHSIG = 1
 START_S = 30

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 SECONDS = click.FloatRange(0, 1e9, min_open=True)
 KINDS = "bias, ramp, scale, freeze, replay, noise, oscillation, coordinated, generated"
+TRANSPORTS = ["modbus", "mqtt", "opcua", "sparkplug"]
 control_option = click.option("--control", type=PATH, help="The emulator's socket, if several are running.")
 
 
@@ -45,7 +46,8 @@ def demo(seconds: float | None, plant: str | None) -> None:
 @click.option("--seconds", type=SECONDS, help="Stop after this much of the plant's time.")
 @plant_option
 @click.option("--seed", type=click.IntRange(0))
-@click.option("--transport", type=click.Choice(["modbus", "mqtt", "both"]), help="For the site file written.")
+@click.option("--transport", type=click.Choice([*TRANSPORTS, "both", "all"]), help="For the site file written.")
+@click.option("--shown", type=click.Choice(TRANSPORTS), help="Also serve an HMI's copy of the sensors.")
 @click.option(
     "--port", type=click.IntRange(0, 65000), default=5020, show_default=True, help="The first RTU's; 0 picks."
 )
@@ -61,7 +63,11 @@ def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
     from stillwell_sim.emulator import Emulator
     from stillwell_sim.scenario import Scenario, read_scenario
 
-    changes = {key: value for key in ("seconds", "plant", "seed", "transport") if (value := given.pop(key)) is not None}
+    changes = {
+        key: value
+        for key in ("seconds", "plant", "seed", "transport", "shown")
+        if (value := given.pop(key)) is not None
+    }
     with blaming(scenario or "the options"):
         plant = process.Process(
             (read_scenario(scenario) if scenario else Scenario()).unrolled().model_copy(update=changes)
@@ -82,7 +88,7 @@ async def _serve(
     emulator: "Emulator", port: int, broker: str | None, write_site: Path | None, http: str, control: Path | None
 ) -> None:
     from stillwell.formats.files import blaming
-    from stillwell.formats.site import parse_address
+    from stillwell.formats.peers import parse_address
     from stillwell_sim import layout
     from stillwell_sim.children import LocalBroker
     from stillwell_sim.control import default_socket, serve_control
@@ -94,12 +100,14 @@ async def _serve(
     if outside and any(fault.kind == "broker_restart" for fault in emulator.process.scenario.fault):
         raise BadInput("--broker: the scenario restarts the broker, which the emulator does only to its own")
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(serve_control(control or default_socket(), emulator.process.falsifier))
+        await stack.enter_async_context(serve_control(control or default_socket(), emulator.process))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stillwell-")))
         await emulator.listen(stack, port, outside or (LocalBroker(folder) if emulator.needs_broker else None))
         site = emulator.site(listener)
         for name, device in site.modbus.items():
             click.echo(f"{name}: {device.gateway}, unit {device.unit}")
+        for name, server in site.opcua.items():
+            click.echo(f"{name}: {server.url}")
         if site.mqtt:
             click.echo(f"broker: {site.mqtt.address}")
         if write_site:
@@ -115,6 +123,7 @@ async def _serve(
 @click.option("--span", type=SECONDS, help="Seconds that a ramp, an oscillation or a replayed stretch takes.")
 @click.option("--seconds", type=SECONDS, help="How long the attack lasts. [default: until stopped]")
 @click.option("--state", "states", multiple=True, help="For coordinated: a state to lie about.")
+@click.option("--shown", is_flag=True, help="Falsify the HMI's copy alone.")
 @control_option
 def inject(kind: str, span: float | None, seconds: float | None, control: Path | None, **given: Any) -> None:
     """Falsify readings of a running emulator."""

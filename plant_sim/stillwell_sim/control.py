@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from stillwell.errors import BadInput, Unavailable
 from stillwell.formats.files import explain
-from stillwell_sim.falsifier import Falsifier
+from stillwell_sim.process import Process
 from stillwell_sim.scenario import AttackSpec
 
 log = logging.getLogger(__name__)
@@ -24,16 +24,17 @@ def default_socket() -> Path:
     return Path(os.environ.get("XDG_RUNTIME_DIR") or tempfile.gettempdir(), f"stillwell-sim-{os.getuid()}.sock")
 
 
-def _obey(falsifier: Falsifier, line: bytes) -> dict[str, str]:
+def _obey(process: Process, line: bytes) -> dict[str, str]:
     try:
         if not line.strip():
             return {}
         if json.loads(line) is None:
-            falsifier.stop()
+            process.falsifier.stop()
+            process.hmi.stop()
             done = "every attack has stopped"
         else:
-            planned = falsifier.add(AttackSpec.model_validate_json(line))
-            done = f"{planned.spec.kind} attack on {' '.join(falsifier.names(planned))}"
+            planned = process.attack(AttackSpec.model_validate_json(line))
+            done = f"{planned.spec.kind} attack on {' '.join(process.falsifier.names(planned))}"
     except (ValueError, BadInput) as error:
         return {"error": explain(error) if isinstance(error, ValidationError) else str(error)}
     log.info("%s", done)
@@ -41,10 +42,10 @@ def _obey(falsifier: Falsifier, line: bytes) -> dict[str, str]:
 
 
 @asynccontextmanager
-async def serve_control(path: Path, falsifier: Falsifier) -> AsyncIterator[None]:
+async def serve_control(path: Path, process: Process) -> AsyncIterator[None]:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer):
-            writer.write(json.dumps(_obey(falsifier, await reader.readline())).encode())
+            writer.write(json.dumps(_obey(process, await reader.readline())).encode())
 
     with socket.socket(socket.AF_UNIX) as probe:
         try:

@@ -1,34 +1,59 @@
-"""Serves a process in real time, over Modbus and MQTT."""
+"""Serves a process in real time, over every transport."""
 
 import asyncio
 import json
 import math
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.properties import Properties
 
-from stillwell.broker import make_client
+from stillwell.broker import Connection
+from stillwell.field.acquisition import need_opcua
 from stillwell.field.timeline import Timeline
-from stillwell.formats.messages import Message
-from stillwell.formats.registers import FUNCTIONS
-from stillwell.formats.site import LOOPBACK, Address, Broker, Publish, Site
+from stillwell.formats.messages import Message, seconds_of
+from stillwell.formats.peers import LOOPBACK, Address, Broker
+from stillwell.formats.site import Publish, Site
+from stillwell.formats.tags import MqttTag, OpcTag, SparkplugTag
 from stillwell.modbus_server import serve_modbus
-from stillwell_sim.children import LocalBroker
+from stillwell_sim.children import LocalBroker, free_address
+from stillwell_sim.edge_nodes import EdgeNode
 from stillwell_sim.faults import Faults
-from stillwell_sim.layout import built_in_site, rehearsal_site
+from stillwell_sim.layout import UNSERVED, built_in_site, rehearsal_site
 from stillwell_sim.plants import BUNDLES, PLANTS
 from stillwell_sim.process import Process, Scan
-from stillwell_sim.rtus import WRITE_REGISTERS, Gateway
+from stillwell_sim.rtus import Gateway
 from stillwell_sim.telemetry import Telemetry
+from stillwell_sim.wiring import Wiring
+
+if TYPE_CHECKING:
+    from stillwell_sim.opcua_server import OpcServer
 
 PREFIX = "stillwell/emulated"  # where the emulated site's daemon publishes
 SHORTEST_PERIOD_S = 0.002
+
+
+class _Listener(Connection):
+    """Hears what the daemon publishes."""
+
+    retry_s = 0.1  # back before the daemon, to miss nothing
+
+    def __init__(self, broker: Broker, hear: Callable[[str, Message], None]) -> None:
+        super().__init__(broker, "", "emulating")
+        self._hear, self._loop = hear, asyncio.get_running_loop()
+
+    def connected(self, client: Client, properties: Properties | None) -> None:
+        client.on_message = self._received
+        client.subscribe(f"{PREFIX}/#", qos=1)
+
+    def _received(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
+        if message.topic.startswith(f"{PREFIX}/"):  # the embedded broker also sends others' retained ones
+            self._loop.call_soon_threadsafe(self._hear, message.topic.rpartition("/")[2], json.loads(message.payload))
 
 
 class Emulator:
@@ -41,8 +66,8 @@ class Emulator:
             raise ValueError(f"speed: at most {self.model.period_s / SHORTEST_PERIOD_S:g} for this plant")
         if process.site:
             self.layout = self._registers = self._topics = rehearsal_site(process.site, self.model)
-        else:  # it is served both ways, whichever way the daemon reads it
-            served = partial(built_in_site, PLANTS[scenario.plant].site, self.model)
+        else:  # it has its registers and topics, whichever way the daemon reads it
+            served = partial(built_in_site, PLANTS[scenario.plant].site, self.model, shown=scenario.shown)
             self.layout, self._registers, self._topics = served(scenario.transport), served("modbus"), served("mqtt")
         self.faults = Faults(scenario.fault, self.layout)
         self.timeline = Timeline(self.model.period_s / scenario.speed)
@@ -52,53 +77,55 @@ class Emulator:
         self._ports: dict[int, int] = {}
         self._broker: Address | None = None
         self._own_broker: LocalBroker | None = None
-        self._telemetry: Telemetry | None = None
+        self._publishers: list[Telemetry | EdgeNode] = []
+        self._servers: dict[str, OpcServer] = {}
+        self._wiring = Wiring(self.layout, self.model)
 
     @property
     def needs_broker(self) -> bool:
         scenario = self.process.scenario
         restarts = any(fault.kind == "broker_restart" for fault in scenario.fault)
-        return bool(self.layout.mqtt_tags) or restarts or scenario.controller not in ("plc", "external")
+        return bool(self.layout.mqtt) or restarts or scenario.controller not in ("plc", "external")
 
     async def listen(
         self, stack: AsyncExitStack, first_port: int, broker: Address | LocalBroker | None, telemetry: bool = True
     ) -> None:
         """Open the RTUs on loopback from `first_port` up, or on free ports if it is 0."""
         commands = self.process.commands if self.process.scenario.controller == "external" else None
-        functions = [*FUNCTIONS.values(), *([] if commands is None else [WRITE_REGISTERS])]
         for number in sorted({device.port for device in self._registers.modbus.values()}):
             gateway = Gateway(self._registers, number, self.model, self.faults, commands)
             address = Address(LOOPBACK, first_port and first_port + number - 1)
-            self._ports[number] = await stack.enter_async_context(
-                serve_modbus(address, gateway, functions, gateway.rtu)
-            )
+            self._ports[number] = await stack.enter_async_context(serve_modbus(address, gateway.answer, gateway.rtu))
             self._gateways.append(gateway)
+        for name in self.layout.opcua:
+            need_opcua()
+            from stillwell_sim.opcua_server import OpcServer
+
+            number = len(self._registers.modbus) + len(self._servers)
+            tags = {key: tag for key, tag in self.layout.read(OpcTag).items() if tag.device == name}
+            address = Address(LOOPBACK, first_port + number) if first_port else free_address()
+            self._servers[name] = server = OpcServer(name, address, tags, self.faults)
+            stack.push_async_callback(server.stop)
+            await server.start()
         if isinstance(broker, LocalBroker):
             stack.callback(broker.stop)
             await broker.start()
             self._own_broker, broker = broker, broker.address
         if broker:
             self._broker = broker
-            client = self._connect(Broker(host=broker.host, port=broker.port))
-            stack.callback(client.loop_stop)
-            stack.callback(client.disconnect)
-            if telemetry or self.layout.mqtt_tags:
-                self._telemetry = Telemetry(client, self._topics.mqtt_tags, self.model, self.faults)
+            self._connect(stack, Broker(host=broker.host, port=broker.port), telemetry)
 
-    def _connect(self, broker: Broker) -> Client:
-        loop, client = asyncio.get_running_loop(), make_client(broker)
-
-        def connected(*_: Any) -> None:
-            client.subscribe(f"{PREFIX}/#", qos=1)
-
-        def received(_client: Client, _data: Any, message: MQTTMessage) -> None:
-            if message.topic.startswith(f"{PREFIX}/"):  # the embedded broker also sends others' retained ones
-                loop.call_soon_threadsafe(self._hear, message.topic.rpartition("/")[2], json.loads(message.payload))
-
-        client.on_connect, client.on_message = connected, received
-        client.reconnect_delay_set(0.1, 0.2)  # type: ignore[arg-type]  # back before the daemon, to miss nothing
-        client.loop_start()
-        return client
+    def _connect(self, stack: AsyncExitStack, broker: Broker, telemetry: bool) -> None:
+        connections: list[Connection] = [listener := _Listener(broker, self._hear)]
+        topics, metrics = (self._topics if telemetry else self.layout).read(MqttTag), self.layout.read(SparkplugTag)
+        self._publishers.append(Telemetry(listener, topics, self.model.period_s, self.faults))
+        for edge in dict.fromkeys(tag.edge for tag in metrics.values()):
+            node = EdgeNode(broker, edge, {name: tag for name, tag in metrics.items() if tag.edge == edge}, self.faults)
+            connections.append(node)
+            self._publishers.append(node)
+        for connection in connections:
+            stack.callback(connection.stop)
+            connection.start()
 
     def _hear(self, kind: str, message: Message) -> None:
         controller = self.process.scenario.controller
@@ -112,12 +139,13 @@ class Emulator:
 
     def scan_at(self, time: str) -> int:
         """The scan that one of the daemon's times refers to."""
-        return round(datetime.fromisoformat(time).timestamp() / self.timeline.period_s - self.origin)
+        return round(seconds_of(time) / self.timeline.period_s - self.origin)
 
     def site(self, http: Address | None) -> Site:
         """The site file with which a daemon watches this emulator."""
         devices = {name: d.model_copy(update={"port": self._ports[d.port]}) for name, d in self.layout.modbus.items()}
-        scenario = self.process.scenario
+        servers = {name: UNSERVED.model_copy(update={"url": server.url}) for name, server in self._servers.items()}
+        scenario, asks = self.process.scenario, bool(self.layout.read(SparkplugTag))
         return self.layout.model_copy(
             update={
                 "bundle": self.process.bundle.folder.resolve(),
@@ -125,7 +153,8 @@ class Emulator:
                 "speed": scenario.speed,
                 "policy": BUNDLES / f"{scenario.plant}-policy.json" if scenario.controller == "advice" else None,
                 "modbus": devices,
-                "mqtt": self._broker and Broker(host=self._broker.host, port=self._broker.port),
+                "opcua": servers,
+                "mqtt": self._broker and Broker(host=self._broker.host, port=self._broker.port, sparkplug_rebirth=asks),
                 "publish": Publish(mqtt=PREFIX if self._broker else None, http=http),
             }
         )
@@ -144,9 +173,12 @@ class Emulator:
                 self._own_broker.stop()
             elif self._own_broker:
                 self._own_broker.launch()
+            frame = self._wiring.frame(scan, timeline.time_of(origin + number))
             for gateway in self._gateways:
-                gateway.show(scan)
-            if self._telemetry:
-                self._telemetry.show(scan, timeline.time_of(origin + number))
+                gateway.show(frame)
+            for publisher in self._publishers:
+                publisher.show(frame)
+            for server in self._servers.values():
+                await server.show(frame)
             observe(scan)
             number += 1

@@ -1,27 +1,42 @@
 """Which harmless faults are in force, scan by scan."""
 
+from stillwell.core.values import Status
 from stillwell.errors import listing
 from stillwell.formats.site import Site
-from stillwell.formats.tags import ModbusTag
-from stillwell_sim.scenario import FaultKind, FaultSpec
+from stillwell.formats.tags import ModbusTag, MqttTag, OpcTag, SparkplugTag, Tag
+from stillwell_sim.scenario import ON_TAGS, FaultKind, FaultSpec
 
-MODBUS_ONLY, MQTT_ONLY = ("late", "short", "exception"), ("retained",)
+STRIKES: dict[type[Tag], tuple[FaultKind, ...]] = {
+    ModbusTag: ("dead", "frozen", "clock_jump", "late", "short", "exception"),
+    MqttTag: ("dead", "frozen", "clock_jump", "retained"),
+    SparkplugTag: ("dead", "frozen", "clock_jump", "rebirth", "sequence_gap"),
+    OpcTag: ("dead", "clock_jump", "server_restart", "session_expired"),
+}
+JUMP_S = 3600.0  # unless the fault gives a size
+
+
+def device_of(tag: Tag) -> str:
+    return tag.topic if isinstance(tag, MqttTag) else tag.edge if isinstance(tag, SparkplugTag) else tag.device
+
+
+def _check_tag(name: str, tag: Tag | None, kind: FaultKind) -> None:
+    if tag is None:
+        raise ValueError(f"there is no tag {name}")
+    if kind == "sentinel" and isinstance(tag, ModbusTag) and not (tag.sentinels or tag.type.startswith("float")):
+        raise ValueError(f"{name} has no sentinels in the site file")
+    if kind != "sentinel" and (isinstance(tag, ModbusTag) or (isinstance(tag, MqttTag) and not tag.quality_field)):
+        raise ValueError(f"{name} is read without a quality")
 
 
 def affected(fault: FaultSpec, site: Site) -> list[str]:
     """The tags that a fault touches. Raises ValueError if it does not fit the site."""
     if fault.kind == "broker_restart":
-        return list(site.mqtt_tags)
-    if fault.kind == "sentinel":
+        return [*site.read(MqttTag), *site.read(SparkplugTag)]
+    if fault.kind in ON_TAGS:
         for name in fault.tags:
-            tag = site.tags.get(name)
-            if tag is None:
-                raise ValueError(f"there is no tag {name}")
-            if isinstance(tag, ModbusTag) and not (tag.sentinels or tag.type.startswith("float")):
-                raise ValueError(f"{name} has no sentinels in the site file")
+            _check_tag(name, site.tags.get(name), fault.kind)
         return list(fault.tags)
-    sources = {} if fault.kind in MQTT_ONLY else {name: tag.device for name, tag in site.modbus_tags.items()}
-    sources |= {} if fault.kind in MODBUS_ONLY else {name: tag.topic for name, tag in site.mqtt_tags.items()}
+    sources = {name: device_of(tag) for name, tag in site.places.items() if fault.kind in STRIKES[type(tag)]}
     if fault.device not in sources.values():
         choices = listing(list(dict.fromkeys(sources.values())), 20) or "nothing on this transport"
         raise ValueError(f"a {fault.kind} fault cannot strike {fault.device}; it can strike {choices}")
@@ -37,14 +52,27 @@ class Faults:
                 raise ValueError(f"fault {number}: {error}") from error
         self._coming = sorted(faults, key=lambda fault: -fault.start_s)
         self.active: list[FaultSpec] = []
+        self._fresh: list[FaultSpec] = []
 
     def advance(self, seconds: float) -> None:
+        self._fresh = []
         while self._coming and self._coming[-1].start_s <= seconds:
-            self.active.append(self._coming.pop())
-        self.active = [fault for fault in self.active if seconds < fault.end_s]
+            self._fresh.append(self._coming.pop())
+        self.active = [fault for fault in self.active + self._fresh if seconds < fault.end_s]
 
     def on(self, kind: FaultKind, device: str | None = None) -> FaultSpec | None:
         return next((fault for fault in self.active if fault.kind == kind and fault.device == device), None)
 
+    def begins(self, kind: FaultKind, device: str) -> bool:
+        return any(fault.kind == kind and fault.device == device for fault in self._fresh)
+
+    def jump_s(self, device: str) -> float:
+        """By how much its clock is off."""
+        return (jump.size or JUMP_S) if (jump := self.on("clock_jump", device)) else 0
+
     def sentinel(self, tag: str) -> bool:
-        return any(tag in fault.tags for fault in self.active)
+        return any(fault.kind == "sentinel" and tag in fault.tags for fault in self.active)
+
+    def quality(self, tag: str) -> Status:
+        kinds = [fault.kind for fault in self.active if tag in fault.tags]
+        return Status.FAULT if "bad_quality" in kinds else Status.UNCERTAIN if "uncertain" in kinds else Status.OK

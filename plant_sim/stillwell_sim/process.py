@@ -2,6 +2,7 @@
 
 import csv
 import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +18,13 @@ from stillwell.formats.history.options import Options
 from stillwell.formats.messages import iso
 from stillwell.formats.site import bundle_of, read_site
 from stillwell.formats.tables import as_text, number_cells, write_readings
-from stillwell_sim.falsifier import Falsifier
+from stillwell_sim.falsifier import Falsifier, Planned
 from stillwell_sim.plant import Plant, Wander, gentle_gain
 from stillwell_sim.plants import BUNDLES, PLANTS
-from stillwell_sim.scenario import Scenario
+from stillwell_sim.scenario import AttackSpec, Scenario
 
 STALE_SCANS = 100  # after which the controller stops steering by an estimate
+HMI_LAG = 2  # scans
 RECORDING_START = 1_767_225_600  # 2026-01-01, so that a seed gives the same file every time
 
 
@@ -33,6 +35,7 @@ class Scan:
     target: Floats
     values: Floats  # as reported, attacks included
     attacked: Mask
+    shown: Floats  # as the HMI has them
 
 
 class Process:
@@ -70,12 +73,18 @@ class Process:
         self._error: tuple[int, Floats] | None = None
         self.commands = np.full(len(model.inputs), np.nan)  # from an outside controller
 
-        self.falsifier = Falsifier(self.bundle, attack_rng)
+        self.falsifier, self.hmi = Falsifier(self.bundle, attack_rng), Falsifier(self.bundle, attack_rng)
         for number, spec in enumerate(scenario.attack, 1):
             try:
-                self.falsifier.add(spec)
+                self.attack(spec)
             except ValueError as error:
                 raise ValueError(f"attack {number}: {error}") from error
+
+    def attack(self, spec: AttackSpec) -> Planned:
+        copies = self.site.shown if self.site else self.model.sensors if self.scenario.shown else ()
+        if spec.shown and (not copies or not set(spec.sensors) <= set(copies)):
+            raise ValueError("shown: the HMI has no copy of those tags; give the scenario or its site a `shown`")
+        return (self.hmi if spec.shown else self.falsifier).add(spec)
 
     def believe(self, scan: int, estimate: Floats) -> None:
         """Tell the controller what the daemon made of an earlier scan."""
@@ -95,6 +104,7 @@ class Process:
 
     def scans(self) -> Iterator[Scan]:
         plant, unknown = self._plant, np.full(len(self.model.states), np.nan)
+        told = deque[Floats](maxlen=HMI_LAG + 1)
         while (number := self.falsifier.scan) < self.length:
             if plant:
                 u = self._inputs(plant)
@@ -105,7 +115,8 @@ class Process:
             values, attacked = self.falsifier.forge(honest)
             if plant:
                 plant.hear(values)
-            yield Scan(number, state, target, values, attacked)
+            told.append(values)
+            yield Scan(number, state, target, values, attacked, self.hmi.forge(told[0])[0])
 
 
 def record(process: Process, path: Path) -> Path:

@@ -1,6 +1,7 @@
 """Compares what the daemon published with what the emulator did."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from stillwell.core.alarms import clear_delay
 from stillwell.core.linear import LinearModel
 from stillwell.core.model import Floats
-from stillwell.core.values import ATTACK_ALARMS
+from stillwell.core.values import ATTACK_ALARMS, AlarmKind
+from stillwell.display import LEAST_CLEAR_DELAY
 from stillwell.errors import listing
 from stillwell.formats.messages import Message
 from stillwell_sim.emulator import Emulator
-from stillwell_sim.falsifier import Planned
+from stillwell_sim.falsifier import Falsifier, Planned
 from stillwell_sim.faults import affected
 from stillwell_sim.process import Scan
 from stillwell_sim.scenario import FaultSpec
@@ -75,6 +77,8 @@ class Referee:
         if kind == "status" or not self._recent:
             return
         number = self._emulator.scan_at(message["time"])
+        if number >= self._emulator.process.length:  # the plant has stopped, and a server that goes on is frozen
+            return
         if kind == "alarm":
             self._events[message["id"]] = number, message
             return
@@ -84,7 +88,7 @@ class Referee:
         for recovery in self._waiting:
             if recovery.end > number:
                 break
-            if not recovery.tags & set(message["missing"]):
+            if not recovery.tags & {*message["missing"], *message["uncertain"]}:
                 recovery.done = number
                 self._waiting = [other for other in self._waiting if other is not recovery]
         if scan.attacked.any():
@@ -93,11 +97,11 @@ class Referee:
                 estimate = np.array([message["states"][state][key] for state in self._model.states], float)
                 self._sums.squares[key] += float(np.sum((self._critical @ (estimate - scan.state)) ** 2))
 
-    def _alarms(self) -> list[tuple[int, float, Message]]:
-        """Each state of an attack alarm, from its scan until the next event of its kind."""
+    def _alarms(self, kinds: Collection[str]) -> list[tuple[int, float, Message]]:
+        """Each state of these alarms, from its scan until the next event of its kind."""
         spans, until = [], dict[str, float]()
         for _, (number, event) in sorted(self._events.items(), reverse=True):
-            if event["alarm"] in ATTACK_ALARMS and event["event"] != "cleared":
+            if event["alarm"] in kinds and event["event"] != "cleared":
                 spans.append((number, until.get(event["alarm"], math.inf), event))
             until[event["alarm"]] = number
         return spans[::-1]
@@ -105,7 +109,7 @@ class Referee:
     def _attack(self, planned: Planned, alarms: list[tuple[int, float, Message]]) -> Check:
         spec, period = planned.spec, self._model.period_s
         tags = self._emulator.process.falsifier.names(planned)
-        name = f"{spec.kind} attack on {listing(tags)} at {spec.start_s:g} s"
+        name = f"{spec.kind} attack on {'the copy of ' * spec.shown}{listing(tags)} at {spec.start_s:g} s"
         last = min(planned.end, planned.start + (spec.within_s or math.inf) / period)
         during = [(max(a, planned.start), e) for a, b, e in alarms if a <= last and b > planned.start]
         if not during:
@@ -128,19 +132,31 @@ class Referee:
             name, recovery.done - recovery.end <= self._patience, f"recovered {seconds:.3g} s after its end", seconds
         )
 
-    def checks(self) -> list[Check]:
-        falsifier, alarms, period = self._emulator.process.falsifier, self._alarms(), self._model.period_s
-        grace = 3 * clear_delay(self._model)
+    def _wrong(self, falsifier: Falsifier, alarms: list[tuple[int, float, Message]]) -> tuple[list[str], set[str]]:
+        """The alarms that no attack explains, and the honest tags that any names."""
+        period, delay = self._model.period_s, clear_delay(self._model)
+        delay = max(delay, LEAST_CLEAR_DELAY) if falsifier is self._emulator.process.hmi else delay
         false, blamed = [], set[str]()
         for number, _, event in alarms:
-            causes = [planned for planned in falsifier.planned if planned.start <= number <= planned.end + grace]
+            causes = [planned for planned in falsifier.planned if planned.start <= number <= planned.end + 3 * delay]
             # An alarm may outlast its attack, but must not be raised afresh once that is over.
-            if event["event"] == "raised" and not any(number <= p.end + 2 * clear_delay(self._model) for p in causes):
+            if event["event"] == "raised" and not any(number <= p.end + 2 * delay for p in causes):
                 false.append(f"{event['alarm']} at {number * period:g} s")
             blamed |= {tag["name"] for tag in event["tags"]} - {tag for p in causes for tag in falsifier.names(p)}
+        return false, blamed
+
+    def checks(self) -> list[Check]:
+        process, attacks, false, blamed = self._emulator.process, list[Check](), list[str](), set[str]()
+        for falsifier, kinds in ((process.falsifier, ATTACK_ALARMS), (process.hmi, [AlarmKind.DISPLAY_MISMATCH])):
+            alarms = self._alarms(kinds)
+            attacks += [self._attack(planned, alarms) for planned in falsifier.planned]
+            more_false, more_blamed = self._wrong(falsifier, alarms)
+            false, blamed = false + more_false, blamed | more_blamed
         return [
-            Check("the daemon gave estimates", self._judged > 0, f"for {self._judged} of {falsifier.scan} scans"),
-            *(self._attack(planned, alarms) for planned in falsifier.planned),
+            Check(
+                "the daemon gave estimates", self._judged > 0, f"for {self._judged} of {process.falsifier.scan} scans"
+            ),
+            *attacks,
             *map(self._recovery, self._recoveries),
             Check("no false attack alarm", not false, listing(false)),
             Check("no honest sensor named", not blamed, listing(sorted(blamed))),

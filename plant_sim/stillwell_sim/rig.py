@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stillwell.errors import Unavailable
-from stillwell.formats.site import Address
+from stillwell.formats.peers import Address
 from stillwell_sim.children import Child, LocalBroker, free_address
 from stillwell_sim.emulator import Emulator
 from stillwell_sim.layout import write_site

@@ -12,9 +12,11 @@ from stillwell_sim.attacks import Kind
 from stillwell_sim.plants import PLANTS
 
 FaultKind = Literal[
-    "dead", "late", "short", "exception", "frozen", "sentinel", "broker_restart", "retained", "clock_jump"
-]
-Transport = Literal["modbus", "mqtt", "both"]
+    "dead", "late", "short", "exception", "frozen", "sentinel", "broker_restart", "retained", "clock_jump",
+    "bad_quality", "uncertain", "server_restart", "session_expired", "rebirth", "sequence_gap",
+]  # fmt: skip
+Transport = Literal["modbus", "mqtt", "both", "opcua", "sparkplug", "all"]
+ON_TAGS = ("sentinel", "bad_quality", "uncertain")
 Controller = Literal["plc", "external", "daemon", "unprotected", "advice"]
 MOST_EVENTS = 100_000
 
@@ -34,6 +36,7 @@ class AttackSpec(Timed):
     kind: Annotated[Kind, Lower]
     sensors: tuple[str, ...] = ()
     states: tuple[str, ...] = ()  # for a coordinated attack: the states that the sensors lie about
+    shown: bool = False  # it falsifies the HMI's copy alone
     size: float | None = None
     span_s: float | None = Field(None, gt=0)
     expect: Literal["named", "alarm", "nothing"] = "named"  # what `bench` requires
@@ -50,13 +53,13 @@ class AttackSpec(Timed):
 
 class FaultSpec(Timed):
     kind: Annotated[FaultKind, Lower]
-    device: str | None = None  # a Modbus device's name, or a topic
-    tags: tuple[str, ...] = ()  # for a sentinel
+    device: str | None = None  # a device's or server's name, a topic, or a Sparkplug node
+    tags: tuple[str, ...] = ()  # for a sentinel or a quality
     size: float | None = None  # seconds, for late and clock_jump
 
     @model_validator(mode="after")
     def _aimed(self) -> Self:
-        needs = {"sentinel": "tags", "broker_restart": None}.get(self.kind, "device")
+        needs = "tags" if self.kind in ON_TAGS else None if self.kind == "broker_restart" else "device"
         for key in ("device", "tags"):
             if bool(getattr(self, key)) != (key == needs):
                 raise ValueError(f"a {self.kind} fault {'needs' if key == needs else 'takes no'} {key}")
@@ -69,6 +72,7 @@ class Scenario(Strict):
     repeat: int = Field(1, ge=1)
     plant: Annotated[str, Lower] = "tanks"
     transport: Annotated[Transport, Lower] = "modbus"  # how the daemon reads it
+    shown: Annotated[Transport, Lower] | None = None  # and how it reads an HMI's copy of the sensors
     controller: Annotated[Controller, Lower] = "plc"
     site: Path | None = None  # serve this site's tags and model, and not a built-in plant
     history: tuple[Path, ...] = ()  # play these, and do not simulate
@@ -85,6 +89,8 @@ class Scenario(Strict):
             raise ValueError("controller: this plant has no fallback to take advice about")
         if self.history and self.controller != "plc":
             raise ValueError("controller: a recorded history cannot be steered")
+        if self.shown and (self.site or self.shown in ("both", "all")):
+            raise ValueError("shown: must be one transport; a rehearsal takes [shown] from its site file")
         if self.repeat > 1 and not self.seconds:
             raise ValueError("repeat: needs seconds, the length of one round")
         if self.repeat * (len(self.attack) + len(self.fault)) > MOST_EVENTS:

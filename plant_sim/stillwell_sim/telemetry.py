@@ -4,14 +4,14 @@ import json
 import math
 from typing import Any
 
-from paho.mqtt.client import Client
-
-from stillwell.core.model import Model
+from stillwell.broker import Connection
+from stillwell.core.values import Status
 from stillwell.field.mqtt import by_topic
 from stillwell.formats.tags import MqttTag
 from stillwell_sim.faults import Faults
-from stillwell_sim.process import Scan
-from stillwell_sim.rtus import JUMP_S
+from stillwell_sim.wiring import Frame, has_changed, sent
+
+QUALITIES = {Status.OK: "Good", Status.UNCERTAIN: "Uncertain", Status.FAULT: "Bad"}
 
 
 def _insert(document: dict[str, Any], path: str, value: object) -> None:
@@ -22,50 +22,50 @@ def _insert(document: dict[str, Any], path: str, value: object) -> None:
 
 
 class Telemetry:
-    def __init__(self, client: Client, tags: dict[str, MqttTag], model: Model, faults: Faults) -> None:
-        self._client, self._topics, self._model, self._faults = client, by_topic(tags), model, faults
-        self._index = {name: model.tags.index(name) for name in tags}
-        self._sent: dict[str, float] = {}  # the last value of each tag that is sent on change
-        self._last: dict[str, str] = {}
+    """Tags that differ in `where` get a message each."""
+
+    def __init__(self, connection: Connection, tags: dict[str, MqttTag], period_s: float, faults: Faults) -> None:
+        self._connection, self._period_s, self._faults = connection, period_s, faults
+        self._messages: dict[tuple[str, str], dict[str, MqttTag]] = {}
+        for topic, its in by_topic(tags).items():
+            for name, tag in its.items():
+                self._messages.setdefault((topic, str(tag.where)), {})[name] = tag
+        self._sent: dict[str, tuple[float, Status]] = {}  # the last of each tag that is sent on change
+        self._last: dict[tuple[str, str], str] = {}
         self._first: dict[str, str] = {}
 
-    def show(self, scan: Scan, time: float) -> None:
-        if not self._client.is_connected():
-            self._sent.clear()  # so that held tags report again, as a device does when it reconnects
-            return
-        if scan.number % 50 == 0:  # and now and then, for a subscriber that came later
+    def show(self, frame: Frame) -> None:
+        # Held tags report again after a reconnection, and now and then for a subscriber that came later.
+        if not (client := self._connection.client) or frame.number % 50 == 0:
             self._sent.clear()
-        for topic, tags in self._topics.items():
-            if self._faults.on("dead", topic):
+        for key, tags in self._messages.items():
+            if not client or self._faults.on("dead", topic := key[0]):
                 continue
             if self._faults.on("retained", topic) and topic in self._first:
-                self._client.publish(topic, self._first.pop(topic), retain=True)
-            payload = (
-                self._last.get(topic) if self._faults.on("frozen", topic) else self._payload(topic, tags, scan, time)
-            )
+                client.publish(topic, self._first.pop(topic), retain=True)
+            payload = self._last.get(key) if self._faults.on("frozen", topic) else self._payload(topic, tags, frame)
             if payload is not None:
-                self._last[topic] = payload
+                self._last[key] = payload
                 if not self._faults.on("retained", topic):
                     self._first.setdefault(topic, payload)
-                self._client.publish(topic, payload)
+                client.publish(topic, payload)
 
-    def _payload(self, topic: str, tags: dict[str, MqttTag], scan: Scan, time: float) -> str | None:
-        if jump := self._faults.on("clock_jump", topic):
-            time += jump.size or JUMP_S
+    def _payload(self, topic: str, tags: dict[str, MqttTag], frame: Frame) -> str | None:
         document: dict[str, Any] = {}
         for name, tag in tags.items():
-            value = float(scan.values[self._index[name]])
-            if scan.number % max(round((tag.every_s or 0) / self._model.period_s), 1):
+            raw, status = sent(name, tag, frame, self._faults), self._faults.quality(name)
+            before, was = self._sent.get(name, (None, status))
+            if frame.number % max(round((tag.every_s or 0) / self._period_s), 1):
                 continue
-            raw: float | str | None = None if math.isnan(value) else (value - tag.offset) / tag.scale
-            if self._faults.sentinel(name):
-                raw, value = tag.sentinels[0] if tag.sentinels else "NaN", math.nan
-            if tag.on_change and abs(value - self._sent.get(name, math.nan)) <= tag.deadband:
+            if tag.on_change and was is status and not has_changed(tag, raw, before):
                 continue
-            self._sent[name] = value
+            self._sent[name], value = (raw, status), None if math.isnan(raw) else raw if math.isfinite(raw) else "NaN"
             if not tag.field:
-                return json.dumps(raw)
-            _insert(document, tag.field, raw)
-            if tag.time_field:
-                _insert(document, tag.time_field, round(time, 4))
+                return json.dumps(value)
+            fields: dict[str | None, object] = {tag.field: value}
+            fields[tag.time_field] = round(frame.time + self._faults.jump_s(topic), 4)
+            fields[tag.quality_field] = tag.good_quality[0] if tag.good_quality and not status else QUALITIES[status]
+            for path, each in (*tag.where.items(), *fields.items()):
+                if path:
+                    _insert(document, path, each)
         return json.dumps(document) if document else None

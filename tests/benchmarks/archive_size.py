@@ -19,7 +19,10 @@ SAMPLES, YEAR_VALUES = 4000, 100 * 365 * 1440
 if __name__ == "__main__":
     threadpool_limits(1)
     bundle, exact = read_bundle(BUNDLES / "tanks"), tanks_plant(np.random.default_rng(0)).run(SAMPLES)[1]
-    layout, aside = layout_for(bundle.model, dict.fromkeys(bundle.model.tags, 0), 1, ""), np.zeros(exact.shape[1], bool)
+    layout, aside = (
+        layout_for(bundle.model, dict.fromkeys(bundle.model.tags, 0), (), 1, ""),
+        np.zeros(exact.shape[1], bool),
+    )
     for name, values in (
         ("to three decimals", exact.round(3)),
         ("as 32-bit floats", exact.astype(np.float32)),

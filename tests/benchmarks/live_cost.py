@@ -29,7 +29,7 @@ async def measure(period_s, folder):
     write_site(folder / "site.toml", built_in_site("benchmark", model, "modbus"))
     attack = {"kind": "bias", "sensors": ["L2", "L5", "P7_9"], "start_s": SECONDS / 2}
     emulator = Emulator(Process(Scenario(site=folder / "site.toml", seconds=SECONDS, attack=[attack])))
-    last_read, delays, whole, first, answer = {}, [], [], round(WARM_UP / period_s), Gateway.async_getValues
+    last_read, delays, whole, first, answer = {}, [], [], round(WARM_UP / period_s), Gateway.answer
 
     async def timed(gateway, *request):
         last_read[emulator.process.falsifier.scan - 1] = time.perf_counter()
@@ -40,12 +40,12 @@ async def measure(period_s, folder):
             whole.append(not message["missing"])
             delays.append(time.perf_counter() - last_read.get(scan, np.nan))
 
-    Gateway.async_getValues, emulator.on_message = timed, heard
+    Gateway.answer, emulator.on_message = timed, heard
     async with rigged(emulator) as rig:
         daemon = psutil.Process(rig.daemon.process.pid)
         await rig.run(lambda scan: scan.number == first and daemon.cpu_percent())
         share, memory = daemon.cpu_percent(), daemon.memory_info().rss / 2**20
-    Gateway.async_getValues = answer
+    Gateway.answer = answer
     p50, p99 = 1000 * np.nanquantile(delays, [0.5, 0.99])
     print(f"{1 / period_s:g} Hz: {share:.1f}% of a core and {memory:.0f} MB; {1 - np.mean(whole):.2%} of scans late")
     print(f"  from the last reading to the estimate's arrival through Mosquitto: p50 {p50:.1f} ms, p99 {p99:.1f} ms")

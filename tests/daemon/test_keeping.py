@@ -100,12 +100,13 @@ def test_a_writer_that_dies_in_a_transaction_loses_nothing_that_was_kept(daemon)
     assert np.array_equal(kept(daemon).readings, values)
 
 
-def test_a_damaged_archive_stops_no_detection(daemon):
+def test_a_damaged_archive_is_kept_aside_and_stops_no_detection(daemon):
     daemon.stop()
     (daemon.board.site.state_dir / ARCHIVE).write_bytes(b"rubbish" * 100)
     daemon.run()
     assert daemon.live(waterworks.town(20, 5), 20)[-1].quality is Quality.GOOD
-    assert "move it away" in daemon.board.archive.fault
+    assert len(kept(daemon).times) == 20
+    assert next(daemon.board.site.state_dir.glob("*.damaged-*")).read_bytes() == b"rubbish" * 100
 
 
 @pytest.mark.parametrize("gap", [0, 3, 5 * DAY])

@@ -43,7 +43,7 @@ def test_prometheus_scrapes_the_daemon_and_every_query_has_data(tmp_path):
         except urllib.error.HTTPError as error:
             assert error.code == 503, query  # still starting
 
-    with Site(tmp_path) as site:
+    with Site(tmp_path, "--shown", "modbus") as site:
         folder = shutil.copytree(DEPLOY / "prometheus", tmp_path / "prometheus")
         settings = folder / "prometheus.yml"
         settings.write_text(settings.read_text().replace("daemon:9410", str(site.http)).replace("5s", "1s"))

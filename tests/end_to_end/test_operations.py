@@ -4,16 +4,19 @@ import csv
 import io
 import json
 import random
+import resource
 import shutil
 import signal
 import socket
 import struct
+import threading
 import time
+from contextlib import suppress
 
 import pytest
 
 from helpers import TANKS, eventually, stillwell
-from live import Site, mbpoll, polled
+from live import STILLWELL, Site, mbpoll, polled
 from stillwell_sim.children import free_address
 
 
@@ -41,6 +44,8 @@ def test_an_hmi_reads_the_attack_and_cannot_write(tmp_path):
         for name in ("estimate.h4", "corrected.L4"):
             assert 0.3 < polled(port, "3:float", where[name])[0] < 0.7
         assert polled(port, "3", where["heartbeat"]) != [beat]
+
+        assert all(mbpoll(port, "-a", unit, "-t", "3", "-r", 0).returncode == 0 for unit in (0, 255))
 
         for table, values in (("4", [1]), ("4", [1, 2]), ("0", [1]), ("0", [1, 0])):
             assert "Illegal function" in mbpoll(port, "-t", table, "-r", 2, write=values).stderr
@@ -152,6 +157,51 @@ def test_a_stalled_broker_and_scraper_hold_up_nothing(tmp_path):
             eventually(lambda: site.suspects() == {"L2"})
 
 
+def test_careless_clients_cost_no_sample_and_keep_nobody_out(tmp_path):
+    port, request = free_address().port, struct.pack(">3H2B2H", 1, 0, 6, 1, 4, 0, 125)
+    with Site(tmp_path) as site:
+        site.edit("wait_s = 2", f'modbus = {port}\nhttp_hosts = ["Proxy.example"]')
+        site.start(command=["prlimit", "--nofile=1024", *STILLWELL], warm=20)
+        for host, answer in (("evil.example", b"421"), ("proxy.example:8443", b"200"), ("[::1]:80", b"200")):
+            with socket.create_connection(site.http, 10) as browser:
+                browser.sendall(f"GET /healthz HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
+                assert browser.recv(12)[9:] == answer
+
+        careful, greedy = (site.enter_context(socket.create_connection(("127.0.0.1", port), 20)) for _ in range(2))
+        careful.sendall(request)
+        assert careful.recv(300)
+
+        def flood():
+            with suppress(OSError):
+                greedy.sendall(request * 100_000)
+
+        threading.Thread(target=flood, daemon=True).start()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        for address in [site.http, ("127.0.0.1", port)] * 550:
+            site.enter_context(socket.create_connection(address, 20))
+        start = site.metrics()["stillwell_samples_total"]
+        eventually(lambda: site.metrics()["stillwell_samples_total"] > start + 50)
+        careful.sendall(request)
+        assert careful.recv(300)
+        assert polled(port, "3", 7) == [0]
+        assert site.metrics()["process_open_fds"] < 300
+
+
+def test_a_false_picture_on_the_hmi_reaches_every_output(tmp_path):
+    port = free_address().port
+    with Site(tmp_path, "--transport", "sparkplug", "--shown", "modbus") as site:
+        site.edit(publish=f"modbus = {port}")
+        site.start(warm=50)
+        site.inject("bias", "L4", "--size", "5", "--shown")
+        (event,) = eventually(lambda: [e for e in site.listener.messages["alarm"] if e["alarm"] == "display_mismatch"])
+        assert [(tag["name"], round(tag["shown"] - tag["measured"])) for tag in event["tags"]] == [("L4", 5)]
+        assert int(polled(port, "3", 2)[0]) & 0b100011 == 0b100000
+        assert site.metrics()["stillwell_display_mismatch", "L4"] == 1
+        eventually(lambda: site.listener.latest("estimate")["misshown"] == ["L4"])
+        assert json.loads(site.get("/view"))["shown"]["L4"][1] > 5
+        assert "display_mismatch" in stillwell("alarms", site.file).stdout
+
+
 def test_no_published_event_is_lost_to_kill_9(tmp_path):
     attacks = (
         f'[[attack]]\nkind = "bias"\nsensors = ["L{k + 1}"]\nstart_s = {k * 0.3}\nduration_s = 0.5\n' for k in range(10)
@@ -166,9 +216,9 @@ def test_no_published_event_is_lost_to_kill_9(tmp_path):
             time.sleep(moments.choice([0, moments.uniform(0, 0.4)]))
             site.daemon.process.kill()
             site.daemon.process.wait()
-            stored = journal(site)
+            stored = {event["id"]: event for event in journal(site)}
             for published in site.listener.messages["alarm"].copy():
-                assert {"schema": 1, "site": "ten-tanks"} | stored[published["id"] - 1] == published
+                assert {"schema": 1, "site": "ten-tanks"} | stored[published["id"]] == published
 
 
 def test_the_watchdog_is_fed(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 
 from stillwell.core.model import Floats, Indices, Mask, Model, some
 from stillwell.core.posterior import Posterior
-from stillwell.core.values import Alarm, AlarmKind, Sample, Status
+from stillwell.core.values import DETECTED, Alarm, AlarmKind, Sample, Status
 
 SURE, DOUBTED = 0.9, 0.3  # the chance above which an alarm may be raised, and below which it may clear
 LONG_WAIT_S = 3600
@@ -68,8 +68,8 @@ class AlarmMemory:
 
     @classmethod
     def start(cls, model: Model, standing: Sequence[Alarm]) -> "AlarmMemory":
-        memory = cls({kind.value: Latches.start(len(model.tags)) for kind in AlarmKind}, {})
-        for alarm in standing:
+        memory = cls({kind.value: Latches.start(len(model.tags)) for kind in DETECTED}, {})
+        for alarm in (each for each in standing if each.kind in DETECTED):
             tags = alarm.tags + alarm.near
             memory.of(alarm.kind).active[:] = np.isin(model.tags, tags) if tags else True
             memory.onsets[alarm.kind.value] = alarm.onset
@@ -103,7 +103,7 @@ def update_alarms(model: Model, memory: AlarmMemory, sample: Sample, posterior: 
     faulty = status == Status.FAULT
     for latches, bad, normal in (
         (fault, faulty, read),
-        (lost, status == Status.LOST, read | faulty),
+        (lost, status == Status.LOST, read | faulty | (status == Status.UNCERTAIN)),
         (blind, ~seen, seen),
     ):
         latches.update(sample.time, bad, normal, bad | normal, delay, hold)

@@ -21,7 +21,7 @@ from stillwell.core.pruning import prune
 from stillwell.core.scenes import Context, follow, set_scene
 from stillwell.core.tracker import best_of, reconsidered, track
 from stillwell.core.tuning import Tuning
-from stillwell.core.values import Alarm, AlarmKind, Lie, Quality, Sample, Status, Verdict, suspects_in
+from stillwell.core.values import DETECTED, Alarm, AlarmKind, Lie, Quality, Sample, Status, Verdict, suspects_in
 
 FIT_SPAN_S = 86_400  # the published fit is a mean over about a day, so that it shows seasons, not incidents
 
@@ -73,7 +73,7 @@ class Detector:
     def release(self, tags: Collection[str]) -> None:
         """Take tags that are no longer read out of the alarms, which could otherwise never clear."""
         memory, which = self.memory, np.isin(self.model.tags, list(tags))
-        for kind in set(AlarmKind) - {AlarmKind.BLIND}:
+        for kind in set(DETECTED) - {AlarmKind.BLIND}:
             latches = memory.alarms.of(kind)
             latches.active[which] = latches.evidence[which] = 0
         sensors = which[: len(self.model.sensors)]

@@ -81,6 +81,7 @@ class Model(ABC):
     units: Mapping[str, str] = field(default_factory=dict)
     ranges: Mapping[str, tuple[float | None, float | None]] = field(default_factory=dict)
     statuses: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # an input's only two values
+    totalizers: tuple[str, ...] = ()  # tags that are the rate of a running total, for each hour
 
     @cached_property
     def tags(self) -> tuple[str, ...]:

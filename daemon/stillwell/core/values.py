@@ -21,6 +21,7 @@ class Status(IntEnum):
     MISSING = 1
     FAULT = 2  # a sentinel, a non-finite value or one out of range
     LOST = 3  # its device or broker is silent
+    UNCERTAIN = 4  # its source has a value, and does not stand by it
 
 
 class Quality(IntEnum):
@@ -41,8 +42,10 @@ class AlarmKind(StrEnum):
     INSTRUMENT_FAULT = "instrument_fault"
     LINK_LOST = "link_lost"
     BLIND = "blind"
+    DISPLAY_MISMATCH = "display_mismatch"
 
 
+DETECTED = tuple(AlarmKind)[:5]  # the detector raises these; it does not see what the HMI shows
 ATTACK_ALARMS = (AlarmKind.SENSOR_INCONSISTENT, AlarmKind.PROCESS_MISMATCH)
 
 
@@ -92,6 +95,11 @@ def raises_attack(alarms: tuple[Alarm, ...]) -> bool:
 def suspects_in(alarms: tuple[Alarm, ...]) -> tuple[str, ...]:
     """The tags named as inconsistent."""
     return next((alarm.tags for alarm in alarms if alarm.kind is AlarmKind.SENSOR_INCONSISTENT), ())
+
+
+def misshown_in(alarms: tuple[Alarm, ...]) -> tuple[str, ...]:
+    """The tags that the HMI is said to show wrongly."""
+    return next((alarm.tags for alarm in alarms if alarm.kind is AlarmKind.DISPLAY_MISMATCH), ())
 
 
 class Verdict(NamedTuple):

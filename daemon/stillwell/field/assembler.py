@@ -1,28 +1,31 @@
 """Makes one sample for each model period from readings that arrive at their own times."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import compress
 
 import numpy as np
 
 from stillwell.core.model import Model
 from stillwell.core.values import Sample, Status
+from stillwell.field.source import LEAST_SILENCE_S, Intake, Reading
 from stillwell.field.timeline import Timeline
-from stillwell.formats.site import Site
-from stillwell.formats.tags import MqttTag
-
-Reading = tuple[str, float, Status]  # a tag, its value and its status
+from stillwell.formats.site import Site, shown_key
+from stillwell.formats.tags import MqttTag, Tag
+from stillwell.formats.totals import HOUR_S, Totalizer
 
 NOTHING = (math.nan, Status.MISSING)
 
 ON_TIME = 0.05  # periods; a reading this near a sample's time is that sample's
 PATIENCE = 1.5  # times a tag's interval, after which its last reading is too old
-LEAST_SILENCE_S = 2.0  # before a tag counts as lost
 
 
-class Assembler:
+def gain(tag: Tag, period_s: float) -> float:
+    """By how much a sample magnifies the tag's rounding and deadband."""
+    return HOUR_S / period_s if tag.totalizer else 1
+
+
+class Assembler(Intake):
     """Each sample takes each tag's last reading up to its time.
 
     A sample is complete when every tag has reported or `wait_s` has passed. A reading is never used twice,
@@ -30,62 +33,82 @@ class Assembler:
     """
 
     def __init__(self, site: Site, model: Model, timeline: Timeline) -> None:
-        names = site.order(model)
-        period, tags = timeline.period_s, [site.tags[name] for name in names]
-        self._timeline, self._tags = timeline, site.in_service
+        super().__init__(site, timeline)
+        names, places = [*site.order(model), *map(shown_key, site.shown)], site.places
+        tags, resting = [places[name] for name in names], {*site.out_of_service, *map(shown_key, site.out_of_service)}
+        self._tags = {name: tag for name, tag in places.items() if name not in resting}
         self._index = {name: i for i, name in enumerate(names)}
-        self.wait = (site.wait_s or min(max(period / 2, 0.25), 30)) / period
         self.next = math.ceil(timeline.now())
-        self.dropped: Counter[str] = Counter()  # readings and messages, by cause
 
-        sent = [tag if isinstance(tag, MqttTag) else None for tag in tags]
-        self._on_change = [bool(tag and tag.on_change) for tag in sent]
-        # These take their time from their arrival, so there is nothing to wait for once a sample is due.
-        self._stamped = [not tag or bool(tag.time_field and not tag.on_change) for tag in sent]
-        interval = np.array([tag.every_s / model.period_s if tag and tag.every_s else 1.0 for tag in sent])
-        self._lifetime = (interval * PATIENCE).tolist()
-        self._silence = np.maximum(np.maximum(interval, 1) * PATIENCE, LEAST_SILENCE_S / period).tolist()
+        self._held = [tag.held for tag in tags]
+        self._stamped = [tag.stamped for tag in tags]  # the others take their time from their arrival
+        interval = np.array([(isinstance(tag, MqttTag) and tag.every_s) or model.period_s for tag in tags])
+        self._lifetime = (interval / model.period_s * PATIENCE).tolist()
+        self._silence = np.maximum(np.maximum(self._lifetime, PATIENCE), LEAST_SILENCE_S / timeline.period_s).tolist()
+        # Errors are spread evenly across a step, and across a deadband on each side. A status is exact.
         is_sensor = np.arange(len(tags)) < len(model.sensors)
-        self._variance = is_sensor * [tag.step**2 / 12 for tag in tags] + [tag.uncertainty for tag in tags]
+        self._variance = is_sensor * [tag.step**2 / 12 for tag in tags] + [tag.deadband**2 / 3 for tag in tags]
+        self._variance *= [gain(tag, model.period_s) ** 2 for tag in tags]
+        self._totals = {i: (tag, Totalizer(model.period_s, tag.scale)) for i, tag in enumerate(tags) if tag.totalizer}
 
         # Plain lists, as readings come a few at a time.
         self._slots: dict[int, list[tuple[float, Status]]] = {}
         self._last = [NOTHING] * len(tags)
-        resting = [name in site.out_of_service for name in names]  # always missing, and never lost
-        self._reported = [math.inf if rests else -math.inf for rests in resting]  # the last sample it is done with
-        self._heard = [math.inf if rests else self.next for rests in resting]
+        self._reported = [
+            math.inf if name in resting else -math.inf for name in names
+        ]  # the last sample it is done with
+        self._heard = [math.inf if name in resting else self.next for name in names]  # resting tags are never lost
+        self._changed = [self.next] * len(tags)  # the sample of a held tag's latest change
+        self._until = [math.inf] * len(tags)  # to which a held value is vouched for
 
-    def inherit(self, before: "Assembler", held: bool) -> None:
-        """Go on from its next sample, with what it has of the tags that are unchanged; of held ones only if `held`."""
-        self.next = before.next
+    def inherit(self, before: "Assembler", held: Collection[str]) -> None:
+        """Go on from its next sample, with what it has of the unchanged tags; of held ones, only the `held`."""
+        self.next, self._changed = before.next, [before.next] * len(self._last)
         for name in (name for name, tag in self._tags.items() if before._tags.get(name) == tag):
             new, old = self._index[name], before._index[name]
-            if held or not self._on_change[new]:
+            if new in self._totals:
+                self._totals[new] = before._totals[old]
+            if name in held or not self._held[new]:
                 self._last[new], self._heard[new] = before._last[old], before._heard[old]
-                self._reported[new] = before._reported[old]
+                self._reported[new], self._changed[new] = before._reported[old], before._changed[old]
+                self._until[new] = before._until[old]
                 for key, slot in before._slots.items():
-                    self._slots.setdefault(key, [NOTHING] * len(self._last))[new] = slot[old]
+                    self._slot(key)[new] = slot[old]
+
+    def _slot(self, number: int) -> list[tuple[float, Status]]:
+        return self._slots.get(number) or self._slots.setdefault(number, [NOTHING] * len(self._last))
 
     def put(self, position: float, readings: list[Reading]) -> None:
-        """A MISSING reading says only that there is no need to wait."""
-        number = math.ceil(position - ON_TIME)
-        finished = math.floor(position + ON_TIME)
-        reported, missing, key = self._reported, Status.MISSING, max(number, self.next)
+        number, finished = math.ceil(position - ON_TIME), math.floor(position + ON_TIME)
+        reported, missing = self._reported, Status.MISSING
         for name, value, status in readings:
-            i = self._index[name]
+            i, key = self._index[name], number
             if reported[i] < finished:
                 reported[i] = finished
-            on_change = self._on_change[i]
-            if status is missing and not on_change:
+            if self._held[i]:  # changes keep their order, whatever their times say
+                key = max(number, self.next, self._changed[i])
+                if (lapse := max(self._until[i] + 1, self.next, self._changed[i] + 1)) < key:
+                    self._slot(math.floor(lapse))[i] = math.nan, missing  # it changed at some time while unheard
+                self._changed[i] = key
+            elif status is missing:
                 continue
-            if number < self.next and not on_change:
+            elif number < self.next:
                 self.dropped["late"] += 1
                 continue
             self._heard[i] = position
-            if on_change or number - position <= self._lifetime[i]:
-                slot = self._slots.get(key) or self._slots.setdefault(key, [NOTHING] * len(self._last))
+            if self._held[i] or number - position <= self._lifetime[i]:
                 # For a held tag, no value has to differ from no news.
-                slot[i] = value, Status.LOST if status is missing else status
+                self._slot(key)[i] = value, Status.LOST if status is missing else status
+
+    def vouch(self, names: Iterable[str], through: float, until: float) -> None:
+        finished, reported = math.floor(through + ON_TIME), self._reported
+        for i in map(self._index.__getitem__, names):
+            self._until[i] = until
+            if reported[i] < finished:
+                reported[i] = finished
+
+    def remark(self, name: str, reason: str) -> None:
+        pass
 
     def deadline(self, now: float) -> float:
         """The position at which `due` may next have something, if no reading comes first."""
@@ -99,13 +122,19 @@ class Assembler:
     def due(self, now: float) -> Iterator[Sample]:
         while self.ready(now):
             slot = self._slots.pop(self.next, None) or [NOTHING] * len(self._last)
+            last, self._last = self._last, slot.copy()
             for i in [i for i, reading in enumerate(slot) if reading is NOTHING]:
-                if self._on_change[i] and self._last[i] is not NOTHING:
-                    slot[i] = self._last[i]
-                elif self.next - self._heard[i] > self._silence[i]:
+                heard = self._heard[i]
+                if self._held[i] and last[i] is not NOTHING:
+                    self._last[i], heard = last[i], self._until[i]
+                    if self.next <= heard or last[i][1] is Status.LOST:
+                        slot[i] = last[i]
+                if self.next - heard > self._silence[i]:
                     slot[i] = math.nan, Status.LOST
-            self._last = slot
+            for i, (tag, totalizer) in self._totals.items():
+                rate = totalizer.rate(slot[i][0])
+                slot[i] = rate, slot[i][1] or (Status.OK if math.isnan(rate) or tag.within(rate) else Status.FAULT)
             self.next += 1
             values, status = zip(*slot, strict=True)
-            time = self._timeline.time_of(self.next - 1)
+            time = self.timeline.time_of(self.next - 1)
             yield Sample.of(time, np.array(values, float), self._variance, np.frombuffer(bytes(status), np.int8))

@@ -1,27 +1,24 @@
 """Polls Modbus devices once a period, and tells dead, frozen and faulty ones from live ones."""
 
 import asyncio
-import logging
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from stillwell.core.model import Model
 from stillwell.core.values import Status
-from stillwell.field.assembler import LEAST_SILENCE_S, Assembler, Reading
+from stillwell.field.assembler import Assembler
 from stillwell.field.link import BadReply, Link, Refused, Silent
-from stillwell.field.timeline import Alignment, Timeline
+from stillwell.field.source import LEAST_SILENCE_S, LIVELY_POLLS, LIVELY_SENSORS, Reading, Source
+from stillwell.field.timeline import Alignment
+from stillwell.formats.peers import Device
 from stillwell.formats.registers import Request, plan_requests, width
-from stillwell.formats.site import Device, Site
+from stillwell.formats.site import Site
 from stillwell.formats.tags import ModbusTag
-
-log = logging.getLogger(__name__)
 
 COUNTER = ""  # the counter's name among a device's spans; no tag can have it
 FIRST_BACK_OFF_S, LONGEST_BACK_OFF_S = 0.1, 2.0
 REPLAN_S = 60  # after a refusal, until whole requests are tried again
-LIVELY_POLLS, LIVELY_SENSORS = 30, 3  # a device this restless does not repeat itself unless it is frozen
 POLL_LAG_S = 0.004  # after each sample's time, so that a device on the same clock has updated
 
 Words = dict[str, list[int] | BadReply]  # for each span, what came back
@@ -46,8 +43,8 @@ class Unit:
         self.plan()
 
     def plan(self) -> None:
-        spans = [tag.span(name) for name, tag in self.tags.items()]
-        spans += [self.device.counter.span(COUNTER)] if self.device.counter else []
+        spans = [tag.span(name, self.device.wide_registers) for name, tag in self.tags.items()]
+        spans += [self.device.counter.span(COUNTER, self.device.wide_registers)] if self.device.counter else []
         requests = plan_requests(spans, self.device.max_registers, self.device.max_gap)
         self.requests = sorted(requests, key=lambda request: all(s.name != COUNTER for s in request.spans))
         self.replan_at = math.inf
@@ -61,8 +58,7 @@ class Unit:
                 request = waiting[0]
                 try:
                     reply = await link.read(self.device, request)
-                    for span in request.spans:
-                        words[span.name] = reply[span.address - request.address :][: span.count]
+                    words |= {span.name: request.part(reply, span) for span in request.spans}
                 except BadReply as error:
                     if isinstance(error, Refused) and len(request.spans) > 1:
                         waiting[:1] = [Request.covering(span) for span in request.spans]
@@ -87,56 +83,61 @@ class Unit:
         return [(name, math.nan, status) for name in self.tags]
 
 
+def link_to(units: list[Unit], period_s: float) -> Link:
+    return Link(period_s, lone=len({unit.device.unit for unit in units}) == 1)
+
+
 def gateways(site: Site) -> list[list[Unit]]:
-    groups: dict[str, list[Unit]] = {}
+    groups, read = dict[str, list[Unit]](), site.read(ModbusTag)
     for name, device in site.modbus.items():
-        if tags := {key: tag for key, tag in site.modbus_tags.items() if tag.device == name}:
+        if tags := {key: tag for key, tag in read.items() if tag.device == name}:
             groups.setdefault(device.gateway, []).append(Unit(name, device, tags))
     return list(groups.values())
 
 
-class Poller:
-    def __init__(
-        self,
-        site: Site,
-        model: Model,
-        timeline: Timeline,
-        assembler: Assembler,
-        wake: Callable[[], None],
-        faulty: Collection[str],
-    ) -> None:
+class Poller(Source):
+    def __init__(self, assembler: Assembler, sensors: Collection[str], faulty: Collection[str]) -> None:
         """A device whose tags are all `faulty` already counts as frozen until it shows a change."""
-        self._timeline, self._assembler, self._wake = timeline, assembler, wake
-        self._gateways = gateways(site)
-        self._sensors = set(model.sensors)
+        self._timeline, self._assembler = assembler.timeline, assembler
+        self._gateways, self._sensors = gateways(assembler.site), set(sensors)
         for unit in (unit for units in self._gateways for unit in units if set(unit.tags) <= set(faulty)):
             if unit.device.counter or len(self._sensors & set(unit.tags)) >= LIVELY_SENSORS:
                 unit.changes = LIVELY_POLLS
-        self._counters = Alignment(timeline.period_s, assembler.wait, stamped=False)
-        self._complaints: dict[str, str] = {}
+        self._counters = Alignment(self._timeline.period_s, assembler.wait, stamped=False)
 
-    async def run(self) -> None:
+    async def run(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
         async with asyncio.TaskGroup() as tasks:
             for units in self._gateways:
                 tasks.create_task(self._poll(units))
 
     async def _poll(self, units: list[Unit]) -> None:
         timeline = self._timeline
-        link, lag = Link(timeline.period_s), min(POLL_LAG_S / timeline.period_s, 0.4)
+        link, lag = link_to(units, timeline.period_s), min(POLL_LAG_S / timeline.period_s, 0.4)
         number = self._assembler.next
         try:
             while True:
                 await asyncio.sleep(timeline.seconds_until(number + lag))
                 number = max(number, int(timeline.now()))
                 # Units that have been failing go last, so that they spend only what is left of the scan.
-                for unit in sorted(units, key=attrgetter("back_off_s")):
-                    position, readings = await self._visit(link, unit, number)
-                    self._assembler.put(position, readings)
-                    if self._assembler.ready(timeline.now()):
-                        self._wake()
+                waiting = sorted(units, key=attrgetter("back_off_s"))
+                while waiting := [unit for unit in waiting if not await self._settled(link, unit, number)]:
+                    retry_at = min(unit.retry_at for unit in waiting)
+                    await asyncio.sleep(timeline.seconds_until(retry_at))
                 number += 1
         finally:
             link.close()
+
+    async def _settled(self, link: Link, unit: Unit, number: int) -> bool:
+        """Poll it. One that was silent is not settled if the sample can wait for another try."""
+        position, readings = await self._visit(link, unit, number)
+        now = self._timeline.now()
+        if unit.back_off_s and max(unit.retry_at, now) < number + min(self._assembler.wait, 1):
+            return False
+        self._assembler.put(position, readings)
+        if self._assembler.ready(now):
+            self._wake()
+        return True
 
     async def _visit(self, link: Link, unit: Unit, number: int) -> tuple[float, list[Reading]]:
         period, now = self._timeline.period_s, self._timeline.now()
@@ -150,7 +151,7 @@ class Poller:
             if unit.device.counts_samples and len(unit.requests) > 1 and not await self._whole(link, unit, words):
                 return number - 1, unit.nothing(Status.MISSING)
         except Silent as error:
-            self._complain(unit.name, str(error))
+            self._assembler.complain(unit.name, str(error))
             self._assembler.dropped["no_answer"] += 1
             unit.back_off_s = min(max(2 * unit.back_off_s, FIRST_BACK_OFF_S), LONGEST_BACK_OFF_S)
             unit.retry_at = self._timeline.now() + unit.back_off_s / period
@@ -161,15 +162,16 @@ class Poller:
         faults = [f"{name or 'the counter'}: {got}" for name, got in words.items() if isinstance(got, BadReply)]
         if faults:
             self._assembler.dropped["bad_reply"] += 1
-        self._complain(unit.name, "; ".join(faults))
+        self._assembler.complain(unit.name, "; ".join(faults))
         return self._place(unit, words, number)
 
     @staticmethod
     async def _whole(link: Link, unit: Unit, words: Words) -> bool:
         """Whether several requests all saw one scan: the counter, which was read first, has not moved."""
         assert unit.device.counter
+        request = Request.covering(unit.device.counter.span(COUNTER, unit.device.wide_registers))
         try:
-            return await link.read(unit.device, Request.covering(unit.device.counter.span(COUNTER))) == words[COUNTER]
+            return await link.read(unit.device, request) == words[COUNTER]
         except BadReply:
             return False
 
@@ -182,7 +184,8 @@ class Poller:
         if self._repeated(unit, words):
             frozen = (now - unit.changed_at) * self._timeline.period_s > LEAST_SILENCE_S
             if frozen:
-                return number, unit.nothing(Status.FAULT)
+                self._assembler.put(number, [each for each in unit.readings(words) if each[0] in self._assembler.shown])
+                return number, [each for each in unit.nothing(Status.FAULT) if each[0] not in self._assembler.shown]
             return number - device.counts_samples, unit.nothing(Status.MISSING)
         unit.changed_at = now
         if device.counts_samples and device.counter and count:
@@ -210,9 +213,3 @@ class Poller:
         elif unit.changes < LIVELY_POLLS:
             unit.changes = 0
         return same and (COUNTER in words or unit.changes >= LIVELY_POLLS)
-
-    def _complain(self, device: str, fault: str) -> None:
-        """Log a device's fault when it changes, and not on every poll."""
-        if self._complaints.get(device, "") != fault:
-            self._complaints[device] = fault
-            log.log(logging.WARNING if fault else logging.INFO, "%s: %s", device, fault or "answering again")

@@ -1,104 +1,17 @@
-"""Subscribes to the tags' topics, and turns messages into readings."""
+"""Plain MQTT: each tag is a topic's payload, or a field of its JSON."""
 
-import logging
 import math
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.reasoncodes import ReasonCode
-
-from stillwell.broker import make_client
 from stillwell.core.values import Status
-from stillwell.field.assembler import Assembler, Reading
-from stillwell.field.timeline import Alignment, Timeline
+from stillwell.field.assembler import PATIENCE
+from stillwell.field.senders import Senders
+from stillwell.field.source import LEAST_SILENCE_S, Intake, Reading
+from stillwell.field.subscription import Received, Subscriber
+from stillwell.field.timeline import Alignment
 from stillwell.formats import payloads
-from stillwell.formats.site import Broker
-from stillwell.formats.tags import MqttTag
-
-log = logging.getLogger(__name__)
-
-INBOX_MESSAGES, INBOX_BYTES = 10_000, 16 * 2**20
-
-
-@dataclass(frozen=True)
-class Received:
-    position: float  # on the timeline
-    topic: str | None  # None says that the connection was lost
-    payload: bytes = b""
-    retained: bool = False
-
-
-class Subscription:
-    """Paho's thread only fills the bounded inbox; the daemon's loop empties it."""
-
-    def __init__(self, broker: Broker, topics: list[str], timeline: Timeline) -> None:
-        self._topics, self._timeline = topics, timeline
-        self._inbox: deque[Received] = deque()
-        self._bytes_in = self._bytes_out = 0  # each is written by one thread
-        self.overflowed = self.oversized = 0
-        self.fault: str | None = "not connected yet"
-        self._address = broker.address
-        self._client = client = make_client(broker)
-        client.on_connect, client.on_subscribe = self._connected, self._subscribed
-        client.on_disconnect, client.on_message = self._disconnected, self._message
-        client.on_connect_fail = lambda *_: self._fail("cannot connect; check the address and certificates")
-
-    def start(self, wake: Callable[[], None]) -> None:
-        """`wake` is called, from paho's thread, for each message. Starting again only changes it."""
-        self._wake = wake
-        self._client.loop_start()
-
-    def stop(self) -> None:
-        self._client.on_disconnect = None
-        self._client.disconnect()
-        self._client.loop_stop()
-
-    def take(self) -> list[Received]:
-        messages = [self._inbox.popleft() for _ in range(len(self._inbox))]
-        self._bytes_out += sum(len(message.payload) for message in messages)
-        return messages
-
-    def _fail(self, fault: str) -> None:
-        if fault != self.fault:
-            log.warning("broker %s: %s", self._address, fault)
-        self.fault = fault
-
-    def _connected(self, client: Client, _data: Any, _flags: Any, reason: ReasonCode, _more: Any) -> None:
-        if reason.is_failure:
-            self._fail(f"refused the connection: {reason}")
-        else:
-            client.subscribe([(topic, 0) for topic in self._topics])
-
-    def _subscribed(self, _client: Client, _data: Any, _id: int, grants: list[ReasonCode], _more: Any) -> None:
-        self.fault = None
-        log.info("broker %s: subscribed", self._address)
-        if refused := [topic for topic, grant in zip(self._topics, grants, strict=False) if grant.is_failure]:
-            self._fail(f"refused the subscription to {', '.join(refused)}")
-
-    def _disconnected(self, *_: Any) -> None:
-        if not self.fault:
-            self._fail("connection lost")
-        self._interrupt()
-
-    def _interrupt(self) -> None:
-        self._inbox.append(Received(self._timeline.now(), None))
-        self._wake()
-
-    def _message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
-        size = len(message.payload)
-        if size > payloads.LARGEST_PAYLOAD:
-            self.oversized += 1
-        elif len(self._inbox) >= INBOX_MESSAGES or self._bytes_in - self._bytes_out + size > INBOX_BYTES:
-            self.overflowed += 1
-            if all(last.topic is not None for last in list(self._inbox)[-1:]):
-                self._interrupt()  # what was dropped may have been a held tag's change
-        else:
-            self._bytes_in += size
-            self._inbox.append(Received(self._timeline.now(), message.topic, bytes(message.payload), message.retain))
-            self._wake()
+from stillwell.formats.quality import grade
+from stillwell.formats.tags import MqttTag, spelt
 
 
 def by_topic(tags: dict[str, MqttTag]) -> dict[str, dict[str, MqttTag]]:
@@ -108,50 +21,106 @@ def by_topic(tags: dict[str, MqttTag]) -> dict[str, dict[str, MqttTag]]:
     return topics
 
 
-def read_tag(tag: MqttTag, document: Any) -> tuple[float, Status, float | None]:
-    """The value, its status and its source time. Raises LookupError if the message does not have it."""
-    raw = payloads.number(payloads.lookup(document, tag.field))
-    time = payloads.timestamp(payloads.lookup(document, tag.time_field)) if tag.time_field else None
-    return (math.nan, Status.MISSING, time) if raw is None else (*tag.read(raw), time)
-
-
-class MessageReader:
-    def __init__(self, tags: dict[str, MqttTag], timeline: Timeline, assembler: Assembler) -> None:
-        self._topics, self._period_s, self._assembler = by_topic(tags), timeline.period_s, assembler
-        self._held = [(name, math.nan, Status.LOST) for name, tag in tags.items() if tag.on_change]
-        self.clocks = Alignment(timeline.period_s, assembler.wait, stamped=True)
+class MqttSource(Subscriber):
+    def __init__(self, intake: Intake) -> None:
+        tags = intake.site.read(MqttTag)
+        self._topics = by_topic(tags)
+        # Where there is no time to judge by, the flag shows a retained message that has crossed a bridge. A held tag
+        # could never tell that from a change which its publisher retains.
+        flagged = {topic: not any(t.time_field or t.held for t in its.values()) for topic, its in self._topics.items()}
+        super().__init__(intake, tags, flagged, payloads.LARGEST_PAYLOAD)
+        self._held: list[Reading] = [(name, math.nan, Status.LOST) for name, tag in tags.items() if tag.held]
+        self._senders = {name: Senders() for name, tag in tags.items() if tag.field and not tag.where}
+        self._clocks = Alignment(intake.timeline.period_s, intake.wait, stamped=True)
+        self._heard: dict[str, float] = {}  # each tag's last message on this connection
+        self._changed: dict[str, float] = {}  # the source's time of each held tag's last change
+        self.payloads: dict[str, bytes] = {}  # the start of each topic's last
 
     def read(self, message: Received) -> None:
-        assembler = self._assembler
-        if message.topic is None:  # changes may be missed from now on
-            assembler.put(message.position, list(self._held))
+        intake, topic = self._intake, message.topic
+        if topic is None:
+            self._heard.clear()
+            intake.put(message.position, self._held)
             return
-        tags = self._topics.get(message.topic, {})
-        stamped: dict[float | None, list[Reading]] = {}
-        faults = set()
+        tags, self.payloads[topic] = self._topics.get(topic, {}), message.payload[:40]
+        stamped, faults, addressed = dict[float | None, list[Reading]](), set[str](), False
         try:
             document = payloads.parse_payload(message.payload, any(tag.field for tag in tags.values()))
-        except ValueError:
-            tags, faults = {}, {"malformed"}
+        except ValueError as error:
+            for name in tags:
+                intake.remark(name, f"malformed: {error}")
+            tags = {}
         for name, tag in tags.items():
             try:
-                value, status, time = read_tag(tag, document)
-            except LookupError:
-                continue  # publishers may send a topic's fields in separate messages
-            except ValueError:
+                value, status, time = self._read_tag(name, tag, document)
+            except LookupError as error:  # a topic's fields, or devices, may have separate messages
+                intake.remark(name, f"the message has {error}")
+                addressed |= bool(tag.where)
+                continue
+            except ValueError as error:
+                intake.remark(name, f"malformed: {error}")
                 faults.add("malformed")
                 value, status, time = math.nan, Status.MISSING, None
-            # A retained value is of unknown age. Only a held tag that says when it changed may use one.
-            if message.retained and not (tag.on_change and time):
+            if self._is_new(name, tag, message, time):
+                stamped.setdefault(None if tag.held else time, []).append((name, value, status))
+            else:
+                intake.remark(name, "retained, so of unknown age")
                 faults.add("retained")
-            else:
-                stamped.setdefault(None if tag.on_change else time, []).append((name, value, status))
         for time, readings in stamped.items():
-            position: float | None = message.position
-            if time is not None:
-                position = self.clocks.place(message.topic, time / self._period_s, message.position)
-            if position is None:
+            if not self._place(topic, message.position, time, readings):
                 faults.add("out_of_time")
-            else:
-                assembler.put(position, readings)
-        assembler.dropped.update(faults if faults or stamped else ["malformed"])
+        intake.dropped.update(faults if faults or stamped or addressed else ["malformed"])
+
+    def _read_tag(self, name: str, tag: MqttTag, document: Any) -> tuple[float, Status, float | None]:
+        """The value, its status and its source's time. Raises LookupError if the message does not have them."""
+
+        def beside(path: str) -> Any:
+            return payloads.trail(document, path, tag.where)[0][-1]
+
+        *steps, found = payloads.locate(document, tag.field, tag.where)
+        time = payloads.timestamp(beside(tag.time_field)) if tag.time_field else None
+        if senders := self._senders.get(name):
+            admitted = senders.admits(steps)
+            self._intake.complain(name, senders.fault)
+            if senders.fault:
+                return math.nan, Status.FAULT, None
+            if not admitted:
+                return math.nan, Status.MISSING, None
+        if tag.quality_field and (status := grade(code := spelt(beside(tag.quality_field)), good=tag.good_quality)):
+            self._intake.remark(name, f"its quality is {code[:40]!a}; if that means good, give it as good_quality")
+            return math.nan, status, time
+        raw = payloads.number(found)
+        return (math.nan, Status.MISSING, time) if raw is None else (*tag.judge(raw), time)
+
+    def _is_new(self, name: str, tag: MqttTag, message: Received, time: float | None) -> bool:
+        """A retained message is of unknown age, unless it tells, or follows another as its publisher's do."""
+        if tag.held and time is not None:
+            # A bridge that reconnects sends an old change again. One from the future must not bar those after it.
+            before, now = self._changed.get(name, -math.inf), self._intake.timeline.time_of(message.position)
+            is_new = time >= before or now - time < self._broker.max_skew_s
+            self._changed[name] = min(time, now) if is_new else before
+            return is_new
+        period_s = self._intake.timeline.period_s
+        gap_s = (message.position - self._heard.get(name, -math.inf)) * period_s
+        self._heard[name] = message.position
+        follows = not (tag.held or time) and gap_s < max(PATIENCE * max(tag.every_s or 0, period_s), LEAST_SILENCE_S)
+        return not message.retained or follows
+
+    def _place(self, topic: str, arrival: float, time: float | None, readings: list[Reading]) -> bool:
+        """Tells whether they have a place."""
+        intake, position = self._intake, None
+        if time is None:
+            intake.put(arrival, readings)
+            return True
+        intake.complain(topic, fault := self.skew(topic, time, arrival))
+        if not fault:
+            position = self._clocks.place(topic, intake.timeline.position_of(time), arrival)
+        if position is not None:
+            intake.put(position, readings)
+            return True
+        for name, _, _ in readings:
+            intake.remark(
+                name, f"{fault or 'its clock is off, and is followed once that holds'} ({intake.skews[topic]:+.0f} s)"
+            )
+        intake.put(arrival, [each for each in readings if each[0] in intake.shown])
+        return False

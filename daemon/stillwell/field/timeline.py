@@ -26,10 +26,17 @@ class Timeline:
     def seconds_until(self, position: float) -> float:
         return max(position - self.now(), 0) * self.period_s
 
-    def time_of(self, position: int) -> float:
-        """By the system's clock as it is now."""
+    def _step_s(self) -> int:
+        """By how much the system's clock has been set since start-up."""
         step = self._wall() - self._monotonic() - self._origin
-        return position * self.period_s + (round(step) if abs(step) > 1 else 0)
+        return round(step) if abs(step) > 1 else 0
+
+    def time_of(self, position: float) -> float:
+        """By the system's clock as it is now."""
+        return position * self.period_s + self._step_s()
+
+    def position_of(self, time: float) -> float:
+        return (time - self._step_s()) / self.period_s
 
 
 @dataclass
@@ -54,7 +61,6 @@ class _Offset:
 class _Source:
     offset: _Offset | None = None
     stray: tuple[float, float, int] | None = None  # a new skew: its size, since when, and its readings
-    skew: float = 0
     last: float | None = None
 
 
@@ -80,7 +86,6 @@ class Alignment:
             return ahead if modulus is None else (ahead + modulus / 2) % modulus - modulus / 2
 
         source, steady = self._sources.setdefault(name, _Source()), STEADY_S / self._period_s
-        source.skew = (number - now) * self._period_s
         stopped, source.last = number == source.last, number
         self._shared = self._shared or _Offset(int(now) - round(number))
         for offset in (self._true, self._shared, source.offset):
@@ -103,7 +108,3 @@ class Alignment:
         if now - self._shared.used >= steady / 2:
             self._shared = source.offset
         return now + lead(source.offset.periods)
-
-    def skews(self) -> dict[str, float]:
-        """For timestamps: the seconds by which each source's last one was ahead of our clock."""
-        return {name: source.skew for name, source in self._sources.items()}

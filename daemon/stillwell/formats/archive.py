@@ -1,7 +1,6 @@
 """The archive's file: every sample's readings and verdict, and the detector's last memory, in SQLite."""
 
 import io
-import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from stillwell.core.model import Floats, Mask, Model
 from stillwell.core.values import AlarmKind, Codes, Sample, Verdict
-from stillwell.formats.database import Database
+from stillwell.formats.database import Database, inflated
 from stillwell.formats.files import Strict
 
 ARCHIVE = "archive.sqlite"
@@ -35,6 +34,7 @@ class Layout(Strict):
     sensors: int  # of the first tags
     states: tuple[str, ...]  # none where they are the sensors
     resolution: tuple[float, ...]
+    totalizers: tuple[str, ...] = ()  # of which the rate is kept
     period_s: float
     speed: float
     bundle_sha256: str
@@ -97,12 +97,14 @@ class Chunk(NamedTuple):
         return Chunk._make(part[which] for part in self)
 
 
-def layout_for(model: Model, steps: dict[str, float], speed: float, bundle_sha256: str) -> Layout:
+def layout_for(
+    model: Model, steps: dict[str, float], totalizers: tuple[str, ...], speed: float, bundle_sha256: str
+) -> Layout:
     """`steps` has the resolution of each tag that is read, in their order."""
     states = () if model.relates_readings else model.states
     return Layout(
         tags=tuple(steps), sensors=len(model.sensors), states=states, resolution=tuple(steps.values()),
-        period_s=model.period_s, speed=speed, bundle_sha256=bundle_sha256,
+        totalizers=totalizers, period_s=model.period_s, speed=speed, bundle_sha256=bundle_sha256,
     )  # fmt: skip
 
 
@@ -124,7 +126,7 @@ def _coarse(values: Floats) -> Singles:
 
 class ArchiveFile(Database):
     def __init__(self, path: Path, create: bool = False) -> None:
-        super().__init__(path, "archive", SCHEMA if create else None)
+        super().__init__(path, SCHEMA if create else None)
 
     def add(self, layout: Layout, chunk: Chunk, replacing: Sequence[int] = ()) -> int:
         """Gives its number. It takes the place of those that it is `replacing` in one transaction."""
@@ -182,7 +184,4 @@ class ArchiveFile(Database):
 
     def memory(self) -> bytes | None:
         row = self._db.execute("SELECT zlib_json FROM memory").fetchone()
-        try:
-            return zlib.decompress(row[0]) if row else None
-        except zlib.error as error:
-            raise sqlite3.DatabaseError(str(error)) from error
+        return inflated(row[0]) if row else None

@@ -1,6 +1,8 @@
 """What the daemon's SQLite files share."""
 
 import sqlite3
+import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -12,17 +14,35 @@ FORMAT = 1
 PATIENCE_S = 5  # for another process's transaction
 
 
+def is_damage(error: Exception) -> bool:
+    """Whether the file's content is at fault, and not the disk, a lock or the request."""
+    return type(error) is sqlite3.DatabaseError
+
+
+def inflated(content: bytes) -> bytes:
+    try:
+        return zlib.decompress(content)
+    except (zlib.error, TypeError) as error:
+        raise ValueError(f"what it has stored there is damaged: {error}") from error
+
+
+def set_aside(path: Path) -> Path:
+    """Rename a damaged file, so that a new one can begin."""
+    aside = path.with_name(f"{path.name}.damaged-{time.time_ns() // 10**6}")
+    if (unfinished := Path(f"{path}-journal")).exists():
+        unfinished.rename(f"{aside}-journal")
+    return path.rename(aside)
+
+
 class Database:
-    """Raises sqlite3.OperationalError if the disk fails, and ValueError if the file is not one of ours.
+    """Raises sqlite3.Error if the disk fails or the file is damaged, and ValueError if it has another format."""
 
-    SQLite's defaults, a rollback journal and a full sync, make each commit survive a crash or a power cut.
-    """
-
-    def __init__(self, path: Path, kind: str, schema: str | None) -> None:
+    def __init__(self, path: Path, schema: str | None) -> None:
         """With a `schema`, a missing file is made."""
         uri = f"{path.absolute().as_uri()}?mode={'rwc' if schema else 'rw'}"
         self._db = sqlite3.connect(uri, uri=True, timeout=PATIENCE_S, check_same_thread=False)
         try:
+            self._db.execute("PRAGMA synchronous = EXTRA")  # the default leaves a commit's last step to a power cut
             version, tables = self._one("PRAGMA user_version"), self._one("SELECT count(*) FROM sqlite_master")
             if schema and not tables:
                 self._db.executescript(
@@ -31,11 +51,9 @@ class Database:
             elif version != FORMAT:
                 self.close()
                 raise ValueError(f"has format {version}, and this Stillwell reads format {FORMAT}")
-        except sqlite3.DatabaseError as error:
+        except sqlite3.Error:
             self.close()
-            if isinstance(error, sqlite3.OperationalError):
-                raise
-            raise ValueError(f"is damaged or not a Stillwell {kind}; move it away to start a new one") from error
+            raise
 
     def close(self) -> None:
         self._db.close()
@@ -60,4 +78,4 @@ def opened(kind: Callable[[Path], File], path: Path) -> Iterator[File]:
             with closing(kind(path)) as file:
                 yield file
         except sqlite3.Error as error:
-            raise ValueError(f"cannot be used: {error}") from error
+            raise ValueError(f"{'is damaged' if is_damage(error) else 'cannot be used'}: {error}") from error

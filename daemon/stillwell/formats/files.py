@@ -1,5 +1,6 @@
 """Reading and writing users' files: one clear message when it fails, and nothing half-written."""
 
+import os
 import re
 import shutil
 import tempfile
@@ -50,7 +51,10 @@ def explain(error: ValidationError) -> str:
     cause = {"extra_forbidden": "unknown key", "missing": "this key is required"}.get(
         first["type"], first["msg"].removeprefix("Value error, ")
     )
-    if first["type"] not in ("extra_forbidden", "json_invalid") and isinstance(first["input"], str | float | int):
+    # A password may have been typed into an address.
+    secret = {"host", "url"} & set(first["loc"][-1:]) or (isinstance(first["input"], str) and "@" in first["input"])
+    shown = first["type"] not in ("extra_forbidden", "json_invalid") and isinstance(first["input"], str | float | int)
+    if shown and not secret:
         cause += f" (found {str(first['input'])[:60]!r})"
     return f"{place}: {cause}" if place else cause
 
@@ -87,9 +91,17 @@ def read_toml(path: Path, schema: type[Schema]) -> Schema:
         return schema.model_validate(tomllib.loads(read_text(path)))
 
 
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
-    """A scratch folder whose files move into `folder` only if the block succeeds."""
+    """A scratch folder whose files move into `folder` only if the block succeeds, and then survive a power cut."""
     with blaming(folder):
         if folder.exists() and not folder.is_dir():
             raise ValueError("is a file, not a folder")
@@ -100,6 +112,8 @@ def staging(folder: Path) -> Iterator[Path]:
         with blaming(folder):
             folder.mkdir(parents=True, exist_ok=True)
             for path in sorted(scratch.iterdir()):
+                _sync(path)
                 path.replace(folder / path.name)
+            _sync(folder)
     finally:
         shutil.rmtree(scratch)

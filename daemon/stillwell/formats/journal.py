@@ -1,13 +1,14 @@
 """The journal's file: alarm events, a recording of each incident, and the logbook, in SQLite."""
 
 import json
+import sqlite3
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from stillwell.formats import logbook
-from stillwell.formats.database import Database
+from stillwell.formats.database import Database, inflated
 from stillwell.formats.logbook import Finding, Maintenance
 from stillwell.formats.messages import Message
 
@@ -25,10 +26,18 @@ STANDING = f"SELECT max(id) FROM events WHERE incident NOT IN ({ENDED}) GROUP BY
 
 class JournalFile(Database):
     def __init__(self, path: Path, create: bool = False) -> None:
-        super().__init__(path, "journal", SCHEMA if create else None)
+        super().__init__(path, SCHEMA if create else None)
 
     def _events(self, clause: str, *values: int) -> list[Message]:
-        return [json.loads(text) for (text,) in self._db.execute(f"SELECT message FROM events {clause}", values)]
+        rows = self._db.execute(f"SELECT CAST(message AS BLOB) FROM events {clause}", values).fetchall()
+        try:
+            return [json.loads(text) for (text,) in rows]
+        except (ValueError, TypeError) as error:
+            raise sqlite3.DatabaseError("an event cannot be read") from error
+
+    def check(self) -> None:
+        if (found := self._db.execute("PRAGMA quick_check(1)").fetchall()[0][0]) != "ok":
+            raise sqlite3.DatabaseError(found)
 
     def events(self, incident: int | None = None) -> list[Message]:
         return (
@@ -52,15 +61,21 @@ class JournalFile(Database):
         """The last event that the broker has acknowledged."""
         return self._one("SELECT last FROM delivery")
 
+    def reserved(self) -> int:
+        """The highest id that may have been published, whether or not its event was written."""
+        return max([self._one("SELECT max(id) FROM events"), *(row[0] for row in self._logged("reserved"))])
+
     def recording(self, incident: int) -> bytes | None:
         row = self._db.execute("SELECT zlib_json FROM recordings WHERE incident = ?", (incident,)).fetchone()
-        return zlib.decompress(row[0]) if row else None
+        return inflated(row[0]) if row else None
 
-    def write(self, events: Sequence[Message], delivered: int) -> None:
+    def write(self, events: Sequence[Message], delivered: int, reserved: int) -> None:
         rows = [(event["id"], event["incident"], event["event"], json.dumps(event)) for event in events]
         with self._db:
-            self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
+            self._db.executemany("REPLACE INTO events VALUES (?, ?, ?, ?)", rows)
             self._db.execute("UPDATE delivery SET last = ?", (delivered,))
+            self._db.execute("CREATE TABLE IF NOT EXISTS reserved (id INTEGER)")
+            self._db.execute("REPLACE INTO reserved (rowid, id) VALUES (1, ?)", (reserved,))
 
     def record(self, incident: int, content: bytes) -> None:
         with self._db:
@@ -79,7 +94,7 @@ class JournalFile(Database):
                         break
 
     def _logged(self, table: str) -> list[Any]:
-        """The logbook's tables are made with its first entry."""
+        """These tables are made with their first entry."""
         if not self._one("SELECT count(*) FROM sqlite_master WHERE name = ?", table):
             return []
         return self._db.execute(f"SELECT * FROM {table} ORDER BY rowid").fetchall()

@@ -1,6 +1,7 @@
 """The JSON that the daemon publishes. docs/outputs.md documents it; a breaking change raises SCHEMA."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import zip_longest
@@ -10,7 +11,7 @@ from pydantic_core import to_json
 
 from stillwell.core.advice import Advice
 from stillwell.core.model import Model
-from stillwell.core.values import Alarm, AlarmKind, Lie, Quality, Verdict
+from stillwell.core.values import Alarm, AlarmKind, Lie, Quality, Status, Verdict, misshown_in
 
 SCHEMA = 1
 Message = dict[str, Any]
@@ -24,6 +25,8 @@ WHAT_TO_CHECK = {
     AlarmKind.INSTRUMENT_FAULT: "Check the named instruments and their RTU: they give no usable value.",
     AlarmKind.LINK_LOST: "Check power and communications to the named tags' device or broker.",
     AlarmKind.BLIND: "Nothing is being checked. Restore the readings, and do not rely on the estimates.",
+    AlarmKind.DISPLAY_MISMATCH: "Do not trust the HMI for the named tags: it shows other values than the field gives. "
+    "Check its server, its scaling and who has had access to it.",
 }
 
 
@@ -55,6 +58,8 @@ def estimate_message(model: Model, verdict: Verdict, advice: Advice | None) -> M
     states = zip(model.states, *(array.tolist() for array in numbers), strict=True)
     checks = (verdict.expected, verdict.bound, verdict.sensor_qualities)
     sensors = zip(model.sensors, *(array.tolist() for array in checks), strict=True)
+    status = verdict.sample.status
+    absent = {model.tags[i]: status[i] == Status.UNCERTAIN for i in status.nonzero()[0]}
     return {
         "time": iso(verdict.sample.time),
         "quality": verdict.quality.word,
@@ -68,8 +73,10 @@ def estimate_message(model: Model, verdict: Verdict, advice: Advice | None) -> M
         },
         "corrected": dict(zip(model.sensors, verdict.corrected.tolist(), strict=True)),
         "suspects": verdict.suspects,
-        "missing": [model.tags[i] for i in verdict.sample.status.nonzero()[0]],
+        "missing": [tag for tag, uncertain in absent.items() if not uncertain],
+        "uncertain": [tag for tag, uncertain in absent.items() if uncertain],
         "alarms": [alarm.kind.value for alarm in verdict.alarms],
+        "misshown": misshown_in(verdict.alarms),
         "kept_clean": verdict.kept_clean,
     } | ({"advice": advice.value} if advice else {})
 
@@ -90,8 +97,9 @@ def alarm_of(event: Message) -> Alarm:
     return Alarm(AlarmKind(event["alarm"]), seconds_of(event["onset"]), tags, lies, tuple(event.get("near", ())))
 
 
-def alarm_message(model: Model, alarm: Alarm, verdict: Verdict) -> Message:
-    measured = dict(zip(model.tags, verdict.sample.values, strict=True))
+def alarm_message(
+    model: Model, alarm: Alarm, verdict: Verdict, measured: Mapping[str, float], shown: Mapping[str, float]
+) -> Message:
     expected = dict(zip(model.tags, [*verdict.expected, *verdict.inputs], strict=True))
     return {
         "alarm": alarm.kind.value,
@@ -104,6 +112,7 @@ def alarm_message(model: Model, alarm: Alarm, verdict: Verdict) -> Message:
                 "expected": known(expected.get(tag, math.nan)),
             }
             | ({"lie": lie.value} if lie else {})
+            | ({"shown": known(shown.get(tag, math.nan))} if alarm.kind is AlarmKind.DISPLAY_MISMATCH else {})
             for tag, lie in zip_longest(alarm.tags, alarm.lies)
         ],
         "check": WHAT_TO_CHECK[alarm.kind],

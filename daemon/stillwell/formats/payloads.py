@@ -2,8 +2,12 @@
 
 import json
 import math
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
+
+from stillwell.formats.tags import spelt
 
 LARGEST_PAYLOAD = 256 * 1024  # bytes
 MILLISECONDS_FROM = 1e11  # as seconds this would be the year 5138
@@ -23,19 +27,52 @@ def parse_payload(payload: bytes, is_json: bool) -> Any:
         raise ValueError("nested too deeply") from error
 
 
-def lookup(document: Any, path: str | None) -> Any:
-    """Follow a dotted path. A number in it indexes a list, and a key may itself contain dots."""
+def trail(document: Any, path: str | None, where: Mapping[str, str]) -> tuple[list[Any], bool]:
+    """What a dotted path passes through, down to its value; and whether `where` picked an element on the way.
+
+    A number in the path indexes an array, and a key may itself contain dots. Raises LookupError if it leads nowhere.
+    """
+    steps, picked = [document], False
     while path:
-        if isinstance(document, dict) and path in document:
-            return document[path]
-        key, _, path = path.partition(".")
-        if isinstance(document, dict) and key in document:
-            document = document[key]
-        elif isinstance(document, list) and key.isdecimal() and int(key) < len(document):
-            document = document[int(key)]
+        here, (key, _, rest) = steps[-1], path.partition(".")
+        if isinstance(here, dict) and (path in here or key in here):
+            found, path = (here[path], "") if path in here else (here[key], rest)
+        elif isinstance(here, list) and key.isdecimal() and len(key) < 10 and int(key) < len(here):
+            found, path = here[int(key)], rest
+        elif isinstance(here, list) and where and not key.isdecimal():
+            found, picked = next((each for each in reversed(here) if _meets([*steps, each], where)), None), True
+            if found is None:
+                raise LookupError(f"no element with {_terms(where)}")
         else:
-            raise LookupError(key)
-    return document
+            raise LookupError(f"no field {key!r}")
+        steps.append(found)
+    return steps, picked
+
+
+def _meets(steps: list[Any], where: Mapping[str, str]) -> bool:
+    """Each key is taken from the innermost step that has it."""
+    for key, wanted in where.items():
+        for step in reversed(steps):
+            with suppress(LookupError):
+                value = trail(step, key, {})[0][-1]
+                break
+        else:
+            return False
+        if isinstance(value, dict | list) or spelt(value) != wanted:
+            return False
+    return True
+
+
+def _terms(where: Mapping[str, str]) -> str:
+    return ", ".join(f"{key} = {value}" for key, value in where.items())
+
+
+def locate(document: Any, path: str | None, where: Mapping[str, str]) -> list[Any]:
+    """The trail to a tag's value, in a message that is meant for it."""
+    steps, picked = trail(document, path, where)
+    if where and not picked and not _meets(steps[-2::-1], where):
+        raise LookupError(f"not {_terms(where)}")
+    return steps
 
 
 def number(value: Any) -> float | None:

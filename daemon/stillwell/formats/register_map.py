@@ -42,6 +42,7 @@ SLOTS: dict[str, Layout] = {
     "check": (
         (0, "bound", "float32", "the largest error that an unnoticed lie could have left; NaN if nothing checks it"),
         (2, "sensor_quality", "uint16", "0 good, 1 degraded, 2 unavailable"),
+        (3, "misshown", "uint16", "1 while an alarm says that the HMI shows another value than the field gives"),
     ),
 }
 

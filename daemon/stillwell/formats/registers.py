@@ -15,6 +15,8 @@ ORDERS: tuple[Order, ...] = ("ABCD", "CDAB", "BADC", "DCBA")
 BIT_TABLES = ("coil", "discrete")
 FUNCTIONS: dict[Table, int] = {"coil": 1, "discrete": 2, "holding": 3, "input": 4}
 MOST_REGISTERS = 125  # in one request, by the protocol
+EXCEPTION = 0x80  # added to the function code of a reply that refuses
+LARGEST_FLOAT32 = 3.4028234663852886e38
 _CODES = {
     "bit": ">H", "int16": ">h", "uint16": ">H", "int32": ">i", "uint32": ">I", "int64": ">q", "uint64": ">Q",
     "float32": ">f", "float64": ">d",
@@ -45,8 +47,8 @@ def decode(words: Sequence[int], kind: Type, order: Order = "ABCD") -> float:
 def encode(number: float, kind: Type, order: Order = "ABCD") -> list[int]:
     """A number that does not fit saturates, as a transmitter's would. NaN needs a float type."""
     count = width(kind)
-    if kind == "float32" and abs(number) > 3.4028234e38:
-        number = math.copysign(math.inf, number)
+    if kind == "float32" and LARGEST_FLOAT32 < abs(number) < math.inf:
+        number = math.copysign(LARGEST_FLOAT32, number)
     elif not kind.startswith("float"):
         bits = 1 if kind == "bit" else 16 * count
         low = -(2 ** (bits - 1)) if kind.startswith("int") else 0
@@ -57,8 +59,8 @@ def encode(number: float, kind: Type, order: Order = "ABCD") -> list[int]:
 def sentinel_words(sentinel: float, kind: Type, order: Order) -> list[int]:
     """A "no value" code at the tag's width. A manual may give -1 as 65535, or a float as 0x7F7FFFFF."""
     bits = 16 * width(kind)
-    if kind.startswith("float") and not (isinstance(sentinel, int) and sentinel >= 0x7F00_0000):
-        return encode(sentinel, kind, order)
+    if kind.startswith("float") and not (isinstance(sentinel, int) and 0x7F00_0000 <= sentinel < 2**bits):
+        return encode(float(sentinel), kind, order)
     if sentinel != int(sentinel) or not -(2 ** (bits - 1)) <= sentinel < 2**bits:
         raise ValueError(f"the sentinel {sentinel} does not fit {kind}")
     return _reorder(struct.unpack(f">{bits // 16}H", (int(sentinel) % 2**bits).to_bytes(bits // 8)), order)
@@ -79,8 +81,9 @@ class Span:
 
     table: Table
     address: int
-    count: int
+    count: int  # of addresses
     name: str
+    words: int = 1  # at each address
 
 
 @dataclass(frozen=True)
@@ -89,11 +92,15 @@ class Request:
     address: int
     count: int
     spans: tuple[Span, ...]
+    words: int = 1
+
+    def part(self, reply: list[int], span: Span) -> list[int]:
+        return reply[(span.address - self.address) * self.words :][: span.count * self.words]
 
     @classmethod
     def covering(cls, *spans: Span) -> "Request":
-        first = spans[0]
-        return cls(first.table, first.address, max(s.address + s.count for s in spans) - first.address, spans)
+        first, end = spans[0], max(span.address + span.count for span in spans)
+        return cls(first.table, first.address, end - first.address, spans, first.words)
 
 
 def plan_requests(spans: Iterable[Span], most: int, gap: int) -> list[Request]:
@@ -103,9 +110,9 @@ def plan_requests(spans: Iterable[Span], most: int, gap: int) -> list[Request]:
         last = requests[-1] if requests else None
         if (
             last
-            and last.table == span.table
+            and (last.table, last.words) == (span.table, span.words)
             and span.address - (last.address + last.count) <= gap
-            and span.address + span.count - last.address <= most
+            and span.address + span.count - last.address <= min(most, MOST_REGISTERS // span.words)
         ):
             requests[-1] = Request.covering(*last.spans, span)
         else:

@@ -65,6 +65,7 @@ class RelationsFile(Strict):
     units: dict[str, str]
     ranges: dict[str, tuple[float | None, float | None]]
     statuses: dict[str, tuple[float, float]]
+    totalizers: tuple[str, ...] = ()
 
 
 def relations_json(model: LearnedModel) -> str:
@@ -114,6 +115,7 @@ def learned_model(file: RelationsFile) -> LearnedModel:
         units=file.units,
         ranges=file.ranges,
         statuses=file.statuses,
+        totalizers=file.totalizers,
     )
     sensors = [each.target.tag for each in model.relations]
     sensors += [each.sensor for rules in (model.switches, model.bands, model.brims) for each in rules]

@@ -1,124 +1,34 @@
 """The site file: which bundle to run, where the tags are read, and where verdicts go."""
 
-import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from stillwell.core.model import Model
 from stillwell.core.pruning import Rule
 from stillwell.errors import BadInput, listing
 from stillwell.formats.bundle import Bundle, read_bundle
 from stillwell.formats.files import Schema, Strict, blaming, read_text
-from stillwell.formats.registers import MOST_REGISTERS, width
+from stillwell.formats.peers import Broker, Device, Host, Listener, OpcServer
 from stillwell.formats.tag_list import read_field_tags
-from stillwell.formats.tags import Lower, ModbusTag, MqttTag, Register, Tag, Topic, Upper, parse_tag
+from stillwell.formats.tags import Lower, ModbusTag, MqttTag, OpcTag, SparkplugTag, Tag, Topic, parse_tag
 
-LOOPBACK = "127.0.0.1"
-Port = Annotated[int, Field(ge=1, le=65535)]
-
-
-def check_host(host: str) -> str:
-    if not re.fullmatch(r"[\w:%-]{1,63}(\.[\w:%-]{1,63})*\.?", host):
-        raise ValueError("must be a host's name or address, with no scheme or path")
-    return host
+Kind = TypeVar("Kind", bound=Tag)
+Places = dict[str, Annotated[Tag, BeforeValidator(parse_tag)]]
 
 
-Host = Annotated[str, AfterValidator(check_host)]
-
-
-class Address(NamedTuple):
-    host: Host
-    port: Port
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-def parse_address(given: Any) -> Any:
-    """HOST:PORT, or a port alone for loopback."""
-    if isinstance(given, tuple):
-        return given
-    host, _, port = str(given).rpartition(":")
-    if not port.isdecimal() or not 0 < int(port) < 65536:
-        raise ValueError('must be "HOST:PORT" or a port, from 1 to 65535')
-    return Address(check_host(host.strip("[]") or LOOPBACK), int(port))
-
-
-Listener = Annotated[Address, BeforeValidator(parse_address)]
-
-
-class Device(Strict):
-    host: Host | None = None
-    port: Port = 502
-    framing: Literal["tcp", "rtu"] = "tcp"
-    serial: str | None = Field(None, pattern="^/")
-    baud: int = Field(9600, gt=0)
-    parity: Annotated[Literal["N", "E", "O"], Upper] = "N"
-    stop_bits: Literal[1, 2] = 1
-    unit: int = Field(1, ge=0, le=255)
-    timeout_s: float | None = Field(None, gt=0)
-    pause_s: float = Field(0, ge=0)  # before each request
-    max_registers: int = Field(MOST_REGISTERS, ge=1, le=MOST_REGISTERS)
-    max_gap: int = Field(0, ge=0)
-    counter: Register | None = None  # changes whenever the device has new readings
-    counts_samples: bool = False  # the counter goes up by one each model period
-
-    @model_validator(mode="after")
-    def _reachable(self) -> Self:
-        if (self.host is None) == (self.serial is None):
-            raise ValueError("a device needs either a host or a serial port")
-        if self.counts_samples and not (self.counter and "int" in self.counter.type):
-            raise ValueError("counts_samples needs a counter of an integer type")
-        return self
-
-    @property
-    def rtu(self) -> bool:
-        """Whether its frames are those of a serial line, which carry no request's number."""
-        return bool(self.serial) or self.framing == "rtu"
-
-    @property
-    def gateway(self) -> str:
-        """Devices with the same gateway share one connection."""
-        return self.serial or str(Address(self.host or "", self.port))
-
-    @property
-    def line(self) -> tuple[object, ...]:
-        """The settings that devices on one gateway must share."""
-        return (self.baud, self.parity, self.stop_bits) if self.serial else (self.framing,)
-
-
-class Broker(Strict):
-    host: Host
-    port: Port | None = None
-    username: str | None = None
-    password_file: Path | None = None
-    tls: bool = False
-    ca_file: Path | None = None
-    cert_file: Path | None = None
-    key_file: Path | None = None
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if self.password_file and not self.username:
-            raise ValueError("password_file needs a username")
-        if (self.ca_file or self.cert_file) and not self.tls:
-            raise ValueError("ca_file and cert_file need tls = true")
-        if self.key_file and not self.cert_file:
-            raise ValueError("key_file needs a cert_file")
-        return self
-
-    @property
-    def address(self) -> Address:
-        return Address(self.host, self.port or (8883 if self.tls else 1883))
+def shown_key(name: str) -> str:
+    """What the HMI's copy of a tag is called among all that is read."""
+    return f"{name} (shown)"
 
 
 class Publish(Strict):
     mqtt: Topic | None = None
     estimate_every_s: float = Field(0, ge=0)
     http: Listener | None = None
+    http_hosts: tuple[Annotated[Host, Lower], ...] = ()  # a proxy's names, which a listener on loopback also answers
     modbus: Listener | None = None
 
 
@@ -136,23 +46,31 @@ class Site(Strict):
     wait_s: float | None = Field(None, gt=0)  # for late readings
     speed: float = Field(1, gt=0)  # for rehearsals: the emulator runs this much faster than the plant
     modbus: dict[str, Device] = {}
+    opcua: dict[str, OpcServer] = {}
     mqtt: Broker | None = None
     tag_list: Path | None = None  # a spreadsheet with more tags
-    tags: dict[str, Annotated[Tag, BeforeValidator(parse_tag)]] = {}
+    tags: Places = {}
+    shown_list: Path | None = None
+    shown: Places = {}  # the same tags, as the HMI has them
+    shown_delay_s: float = Field(0, ge=0)  # by which the HMI may lag, if that is more than a few samples
     publish: Publish = Publish()
 
     @model_validator(mode="after")
     def _connected(self) -> Self:
-        for name, tag in self.modbus_tags.items():
-            if tag.device not in self.modbus:
-                raise ValueError(f"tags.{name}: there is no [modbus.{tag.device}]")
-            if width(tag.type) > self.modbus[tag.device].max_registers:
-                raise ValueError(f"tags.{name}: wider than max_registers of {tag.device}")
-        if not self.mqtt and (self.mqtt_tags or self.publish.mqtt):
+        for section, tags in (("tags", self.tags), ("shown", self.shown)):
+            for name, tag in tags.items():
+                if isinstance(tag, ModbusTag) and tag.device not in self.modbus:
+                    hint = "; a tag of an OPC UA server needs a node" * (tag.device in self.opcua)
+                    raise ValueError(f"{section}.{name}: there is no [modbus.{tag.device}]{hint}")
+                if isinstance(tag, OpcTag) and tag.device not in self.opcua:
+                    raise ValueError(f"{section}.{name}: there is no [opcua.{tag.device}]")
+        if unknown := [name for name in self.shown if name not in self.tags or shown_key(name) in self.tags]:
+            raise ValueError(f"shown: there is no tag {listing(unknown)} to compare it with")
+        if not self.mqtt and (self.reads_broker or self.publish.mqtt):
             raise ValueError("mqtt: this section is required, since a tag or publish.mqtt uses the broker")
         if unknown := [name for name in self.out_of_service if name not in self.tags]:
             raise ValueError(f"out_of_service: there is no tag {listing(unknown)}")
-        if self.tags and not self.in_service:
+        if self.tags and set(self.tags) <= set(self.out_of_service):
             raise ValueError("out_of_service: leaves nothing to watch; stop the daemon instead")
         lines: dict[str, tuple[object, ...]] = {}
         for name, device in self.modbus.items():
@@ -161,20 +79,28 @@ class Site(Strict):
         return self
 
     @property
-    def in_service(self) -> dict[str, Tag]:
-        return {name: tag for name, tag in self.tags.items() if name not in self.out_of_service}
+    def places(self) -> dict[str, Tag]:
+        """The tags, and the HMI's copies of them. A copy is a totalizer if its tag is."""
+        copies = {
+            shown_key(name): tag.model_copy(update={"totalizer": self.tags[name].totalizer})
+            if tag.totalizer is None
+            else tag
+            for name, tag in self.shown.items()
+        }
+        return self.tags | copies
+
+    def read(self, kind: type[Kind]) -> dict[str, Kind]:
+        """The places of one kind that are in service."""
+        resting = {*self.out_of_service, *map(shown_key, self.out_of_service)}
+        return {name: tag for name, tag in self.places.items() if isinstance(tag, kind) and name not in resting}
+
+    @property
+    def reads_broker(self) -> bool:
+        return bool([*self.read(MqttTag), *self.read(SparkplugTag)])
 
     def order(self, model: Model) -> tuple[str, ...]:
         """The tags of a sample as it is read: the model's, and then those that are only archived."""
         return tuple(dict.fromkeys([*model.tags, *self.tags]))
-
-    @property
-    def modbus_tags(self) -> dict[str, ModbusTag]:
-        return {name: tag for name, tag in self.in_service.items() if isinstance(tag, ModbusTag)}
-
-    @property
-    def mqtt_tags(self) -> dict[str, MqttTag]:
-        return {name: tag for name, tag in self.in_service.items() if isinstance(tag, MqttTag)}
 
 
 def beside(part: Schema, folder: Path) -> Schema:
@@ -182,16 +108,20 @@ def beside(part: Schema, folder: Path) -> Schema:
     return part.model_copy(update={key: folder / path for key, path in part if isinstance(path, Path)})
 
 
-def read_site(path: Path) -> Site:
+def read_site(path: Path, unwritten: Path | None = None) -> Site:
+    """A list that is about to be written need not be there."""
     with blaming(path):
         settings = tomllib.loads(read_text(path))
-        if isinstance(name := settings.get("tag_list"), str) and isinstance(settings.setdefault("tags", {}), dict):
-            listed = read_field_tags(path.parent / name)
-            if twice := [tag for tag in listed if tag in settings["tags"]]:
-                raise ValueError(f"tags.{twice[0]}: is in {name} too")
-            settings["tags"] |= listed
+        for key, section in (("tag_list", "tags"), ("shown_list", "shown")):
+            if isinstance(name := settings.get(key), str) and isinstance(settings.setdefault(section, {}), dict):
+                skipped = unwritten and unwritten.resolve() == (path.parent / name).resolve()
+                listed = {} if skipped else read_field_tags(path.parent / name)
+                if twice := [tag for tag in listed if tag in settings[section]]:
+                    raise ValueError(f"{section}.{twice[0]}: is in {name} too")
+                settings[section] |= listed
         site = beside(Site.model_validate(settings), path.parent)
-    return site.model_copy(update={"mqtt": site.mqtt and beside(site.mqtt, path.parent)})
+    servers = {name: beside(server, path.parent) for name, server in site.opcua.items()}
+    return site.model_copy(update={"mqtt": site.mqtt and beside(site.mqtt, path.parent), "opcua": servers})
 
 
 def bundle_of(path: Path, site: Site) -> Bundle:
@@ -204,4 +134,9 @@ def bundle_of(path: Path, site: Site) -> Bundle:
         spare = [name for name in site.tags if name not in model.tags]
         hint = f"; it does not use {listing(spare)}" if spare else ""
         raise BadInput(f"{path}: tags: the bundle's model also needs {listing(absent)}{hint}")
+    if unmarked := [name for name in model.totalizers if site.tags[name].totalizer is None]:
+        raise BadInput(
+            f"{path}: tags: the bundle learned {listing(unmarked)} from running totals; add totalizer = true, "
+            "or totalizer = false if what is read is already a rate for each hour"
+        )
     return bundle

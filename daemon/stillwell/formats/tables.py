@@ -11,10 +11,17 @@ from numpy.typing import NDArray
 from stillwell.core.model import Floats
 from stillwell.formats.messages import iso
 
+FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
 
 def as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + cell if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return "'" + cell if cell.lstrip("'").startswith(FORMULA) else cell
+
+
+def from_text(cell: str) -> str:
+    """The inverse of `as_text`."""
+    return cell.removeprefix("'") if cell.lstrip("'").startswith(FORMULA) else cell
 
 
 def number_cells(numbers: list[float]) -> list[str]:

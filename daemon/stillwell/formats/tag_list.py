@@ -6,6 +6,7 @@ One list can serve both training, which reads what a tag means, and the daemon, 
 import csv
 import difflib
 import io
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -14,7 +15,8 @@ from pydantic import model_validator
 
 from stillwell.formats.files import SEPARATORS, Strict, blaming, fold, read_text
 from stillwell.formats.numerals import WORDS, parse_number, proven_marks
-from stillwell.formats.tags import ModbusTag, MqttTag, Tag, parse_tag
+from stillwell.formats.tables import from_text
+from stillwell.formats.tags import KINDS, Tag, parse_tag
 
 LARGEST_LIST = 16 * 2**20  # bytes
 NUMBERS = ("min", "max", "address", "bit", "scale", "offset", "resolution", "every_s", "deadband")
@@ -31,6 +33,7 @@ class Meaning(Strict):
     min: float | None = None
     max: float | None = None
     critical: bool = False
+    totalizer: bool | None = None
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -39,10 +42,11 @@ class Meaning(Strict):
         return self
 
 
-PLACE_KEYS = {*ModbusTag.model_fields, *MqttTag.model_fields, "modicon"}
+PLACE_KEYS = {key for kind in KINDS.values() for key in kind.model_fields} | {"modicon"}
 COLUMNS = {fold(key): key for key in (*Meaning.model_fields, *PLACE_KEYS, "tag")} | {
     "name": "tag", "tagname": "tag", "units": "unit", "engunits": "unit", "minimum": "min", "maximum": "max",
     "low": "min", "high": "max", "datatype": "type", "byteorder": "order", "sentinel": "sentinels",
+    "nodeid": "node", "totaliser": "totalizer",
 }  # fmt: skip
 
 
@@ -52,7 +56,7 @@ def _table(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
     for separator in SEPARATORS:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         try:
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+            rows = [(reader.line_num, [from_text(cell.strip()) for cell in row]) for row in reader]
         except csv.Error as error:
             raise ValueError(f"line {reader.line_num}: a quoted cell is not closed") from error
         for k, (_, row) in enumerate(rows[:100]):
@@ -81,7 +85,14 @@ def _value(key: str, cell: str, marks: set[str]) -> Any:
         return parse_number(cell, marks)
     if key == "sentinels":
         return [parse_number(code, marks) for code in cell.replace("|", " ").replace(";", " ").split()]
-    if key in ("critical", "on_change"):
+    if key == "good_quality":
+        return re.split(r"[\s|;,]+", cell)
+    if key == "where":
+        pairs = [[side.strip(" \"'") for side in pair.split("=", 1)] for pair in re.split("[|;,]", cell.strip("{ }"))]
+        if any(len(pair) != 2 for pair in pairs):
+            raise ValueError(f"where: {cell!r} is not such as id=71, or id=71; kind=level")
+        return dict(pairs)
+    if key in ("critical", "on_change", "totalizer"):
         return bool(FLAGS[cell.lower()]) if cell.lower() in FLAGS else cell
     return ROLES.get(cell.lower(), cell.lower()) if key == "role" else cell
 

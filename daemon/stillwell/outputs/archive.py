@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stillwell.formats.archive import ARCHIVE, ArchiveFile, Chunk, Entry, Layout
+from stillwell.formats.database import is_damage, set_aside
 from stillwell.formats.recording import Recording, parse_recording, recording_json
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,8 @@ class Archive:
         self.lost = 0  # samples that were never written
         self._file: ArchiveFile | None = None
         self._waiting: deque[tuple[Layout, Entry]] = deque()
-        self._memory: deque[Recording] = deque(maxlen=1)
+        self._memory: Recording | None = None
+        self._stored: Recording | None = None
         self._layout: Layout | None = None
         self._loose: list[Entry] = []  # written, but not yet packed
         self._pieces: list[int] = []
@@ -46,7 +48,18 @@ class Archive:
             return parse_recording(content) if content else None
         except FAILURES as error:
             log.warning("%s: the detector starts afresh: %s", self.path, error)
+            self._failed(error)
             return None
+
+    def _failed(self, error: Exception) -> None:
+        """The file is opened afresh, since SQLite never writes to one that it once found read-only."""
+        if self._file:
+            self._file.close()
+        self._file = None
+        if is_damage(error):
+            with suppress(OSError):
+                log.error("%s: is damaged, and is kept as %s; a new one begins", self.path, set_aside(self.path).name)
+                self._layout = None
 
     def start(self) -> None:
         self._thread.start()
@@ -65,7 +78,7 @@ class Archive:
             self._waiting.append((layout, entry))
 
     def remember(self, recording: Recording) -> None:
-        self._memory.append(recording)
+        self._memory = recording
 
     def _work(self) -> None:
         while not self._stopping.wait(FLUSH_S):
@@ -77,11 +90,13 @@ class Archive:
             try:
                 while self._waiting:
                     self._write()
-                with suppress(IndexError):
-                    self._open().remember(recording_json(self._memory.pop()))
+                if (memory := self._memory) is not self._stored and memory:
+                    self._open().remember(recording_json(memory))
+                    self._stored = memory
                 fault = None
             except FAILURES as error:
                 fault = str(error)
+                self._failed(error)
         if fault != self.fault:
             log.log(logging.ERROR if fault else logging.INFO, "%s: %s", self.path, fault or "written again")
         self.fault = fault

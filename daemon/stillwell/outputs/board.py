@@ -1,5 +1,6 @@
 """What the outputs may show: the latest verdict, and whether it is still current."""
 
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Mapping
@@ -30,6 +31,8 @@ class Source(Protocol):
 
     def skews(self) -> Mapping[str, float]: ...
 
+    def faults(self) -> Mapping[str, str]: ...
+
 
 @dataclass
 class Board:
@@ -46,6 +49,9 @@ class Board:
     incomplete: int = 0
     step_seconds: float = 0
     dropped: Counter[str] = field(default_factory=Counter)  # besides what the source has
+    refused: int = 0  # messages that the broker would not take
+    readings: dict[str, float] = field(default_factory=dict)  # the latest of every tag
+    shown: dict[str, float] = field(default_factory=dict)  # and of the HMI's copies
     latest: Verdict | None = None
     trend: deque[Verdict] = field(default_factory=lambda: deque(maxlen=TREND_POINTS))
     _beats: int = 0
@@ -84,6 +90,11 @@ class Board:
     @property
     def suspects(self) -> tuple[str, ...]:
         return suspects_in(self.alarms)
+
+    @property
+    def unread(self) -> list[str]:
+        """The tags for which it is not known what the HMI shows."""
+        return [tag for tag, value in self.shown.items() if math.isnan(value) and tag not in self.site.out_of_service]
 
     @property
     def maintenance(self) -> dict[str, Maintenance]:

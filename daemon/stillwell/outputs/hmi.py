@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from pymodbus.constants import ExcCodes
 
 from stillwell.core.advice import Advice
-from stillwell.core.values import AlarmKind, Quality, Status
+from stillwell.core.values import AlarmKind, Quality, Status, misshown_in
 from stillwell.formats.register_map import FIRST_SLOT, HEADER, SLOT_WORDS, SLOTS, Layout, Slot
 from stillwell.formats.registers import FUNCTIONS, encode
+from stillwell.modbus_server import asked, packed
 from stillwell.outputs.board import Board
 
-UNIT = 1
+UNITS = (1, 0, 255)  # the others are how a client asks a TCP device for itself
 READS = (FUNCTIONS["input"], FUNCTIONS["holding"])  # the same values, as some HMIs read only one table
 UNKNOWN = dict.fromkeys(("quality", "sensor_quality"), Quality.UNAVAILABLE)
 
@@ -26,13 +27,25 @@ class HmiRegisters:
     def __init__(self, board: Board) -> None:
         self._board = board
 
-    async def async_getValues(self, unit: int, function: int, address: int, count: int) -> list[int] | ExcCodes:
-        board, words = self._board, dict[int, int]()
-        slots, verdict, suspects = board.addresses.slots, board.live, board.suspects
-        if unit != UNIT:
+    async def answer(self, unit: int, function: int, request: bytes) -> bytes | ExcCodes:
+        if function not in READS:
+            return ExcCodes.ILLEGAL_FUNCTION
+        if unit not in UNITS:
             return ExcCodes.GATEWAY_NO_RESPONSE
-        if address + count > FIRST_SLOT + SLOT_WORDS * len(slots):
+        if not (place := asked(function, request)):
+            return ExcCodes.ILLEGAL_VALUE
+        if sum(place) > FIRST_SLOT + SLOT_WORDS * len(self._board.addresses.slots):
             return ExcCodes.ILLEGAL_ADDRESS
+        return packed(function, self.read(*place))
+
+    def read(self, address: int, count: int) -> list[int]:
+        board, words = self._board, dict[int, int]()
+        slots, verdict, suspects, misshown = (
+            board.addresses.slots,
+            board.live,
+            board.suspects,
+            misshown_in(board.alarms),
+        )
         header: dict[str, float] = {
             "heartbeat": board.heartbeat() % 65536,
             "alarms": sum(1 << list(AlarmKind).index(alarm.kind) for alarm in board.alarms),
@@ -46,7 +59,7 @@ class HmiRegisters:
         _place(words, 0, HEADER, header)
         first, last = (max(at - FIRST_SLOT, 0) // SLOT_WORDS for at in (address, address + count - 1))
         for number, slot in enumerate(slots[first : last + 1], first):
-            values = self._values(slot) | {"suspect": slot[1] in suspects}
+            values = self._values(slot) | {"suspect": slot[1] in suspects, "misshown": slot[1] in misshown}
             _place(words, FIRST_SLOT + SLOT_WORDS * number, SLOTS[slot[0]], values)
         return [words.get(at, 0) for at in range(address, address + count)]
 

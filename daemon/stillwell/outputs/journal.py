@@ -12,23 +12,29 @@ from contextlib import suppress
 from pathlib import Path
 
 from stillwell.errors import Unavailable
+from stillwell.formats.database import is_damage, set_aside
 from stillwell.formats.files import blaming
 from stillwell.formats.journal import JOURNAL, JournalFile
 from stillwell.formats.logbook import Maintenance
-from stillwell.formats.messages import Message
+from stillwell.formats.messages import Message, alarm_of
 from stillwell.formats.recording import Recording, recording_json
 
 log = logging.getLogger(__name__)
 
 RECENT_EVENTS = 200  # kept for the page
 UNWRITTEN_EVENTS, UNWRITTEN_RECORDINGS = 10_000, 10  # held in memory while the disk fails
+RESERVED_IDS = 1000  # ahead of the last one written, for events that the disk then fails to take
 LOOK_S, BROKER_RETRY_S = 1.0, 0.1  # between looks at the logbook and at a failing disk; at a broker that is away
+FAILURES = sqlite3.Error, OSError, ValueError, Unavailable
 
 Send = Callable[[Message], bool]  # tells whether the broker has the event; if not, it is offered again
 
 
 class Journal:
-    """A failing disk loses the record, but stops neither detection nor publishing, and shows in `fault`."""
+    """A failing disk loses the record, but stops neither detection nor publishing, and shows in `fault`.
+
+    No id is used twice. Ids are reserved on disk before they are needed, and where that fails they come from the clock.
+    """
 
     def __init__(self, folder: Path, most_bytes: float) -> None:
         self.path, self.most_bytes = folder / JOURNAL, most_bytes
@@ -43,7 +49,8 @@ class Journal:
         self._inbox: deque[Message | tuple[int, Recording]] = deque()
         self._unwritten: deque[Message] = deque(maxlen=UNWRITTEN_EVENTS)
         self._recordings: dict[int, Recording] = {}
-        self._delivered = self._noted = self._last = 0
+        self._delivered = self._noted = self._last = self._reserved = 0
+        self._numbering = threading.Lock()
         self._news, self._stopping = threading.Event(), False
         self._thread = threading.Thread(target=self._work, name="journal", daemon=True)
 
@@ -51,16 +58,43 @@ class Journal:
         """Claim the folder, and read where the last run stopped."""
         with blaming(self.path):
             try:
-                file = self._open()
-                self.recent.extend(file.latest(RECENT_EVENTS))
-                self.standing = {event["alarm"]: event for event in file.standing()}
-                self._delivered = self._noted = file.delivered()
-                self._last = self.recent[-1]["id"] if self.recent else 0
-                self.look()
+                self._read()
             except (sqlite3.Error, OSError) as error:
-                if self.path.exists() and self.path.stat().st_size:  # its alarms and numbers would be forgotten
-                    raise ValueError(f"cannot be read: {error}") from error
-                self._report(error)
+                if is_damage(error):
+                    self.standing, self._delivered = {}, 0
+                    self.recent.clear()
+                elif self.path.exists() and self.path.stat().st_size:  # its alarms would be forgotten
+                    raise Unavailable(f"{self.path}: cannot be read: {error}") from error
+                self._failed(error)
+        self._write()
+
+    def _read(self) -> None:
+        file = self._open()
+        file.check()
+        self.recent.extend(file.latest(RECENT_EVENTS))
+        try:
+            self.standing = {alarm_of(event).kind.value: event for event in file.standing()}
+        except (LookupError, ValueError, TypeError) as error:
+            raise sqlite3.DatabaseError("an event cannot be read") from error
+        self._delivered = self._noted = file.delivered()
+        self._last = self._reserved = file.reserved()
+        self.look()
+
+    def _failed(self, error: Exception) -> None:
+        """The file is opened afresh, since SQLite never writes to one that it once found read-only."""
+        self._report(error)
+        if self._file:
+            self._file.close()
+        self._file = None
+        if is_damage(error):
+            with suppress(OSError):
+                log.error("%s: is damaged, and is kept as %s; a new one begins", self.path, set_aside(self.path).name)
+                self._unwritten.extendleft([each for each in [*self.standing.values()] if each not in self._unwritten])
+                self._skip_to_clock()
+
+    def _skip_to_clock(self) -> None:
+        with self._numbering:
+            self._last = max(self._last, time.time_ns() // 10**6)
 
     def start(self) -> None:
         """Set `send` first, or the waiting events count as delivered."""
@@ -69,13 +103,15 @@ class Journal:
     def _open(self) -> JournalFile:
         if self._lock is None:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(self.path.parent, os.O_RDONLY)
+            lock = os.open(self.path.parent, os.O_RDONLY)
             try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
+                os.close(lock)
                 raise Unavailable(
                     f"another daemon is using {self.path.parent}; each site needs its own state_dir"
                 ) from None
+            self._lock = lock
         self._file = self._file or JournalFile(self.path, create=True)
         return self._file
 
@@ -84,6 +120,8 @@ class Journal:
         self._news.set()
         if self._thread.is_alive():
             self._thread.join()
+        if self._reserved > self._last:
+            self._write(ahead=0)
         if self._file:
             self._file.close()
         if self._lock is not None:
@@ -91,9 +129,12 @@ class Journal:
 
     def add(self, event: Message) -> Message:
         """Number it, and queue it. An incident takes the number of the event that raised it."""
-        self._last += 1
+        if self.fault and self._last >= self._reserved:
+            self._skip_to_clock()
+        with self._numbering:
+            self._last = number = self._last + 1
         opened = self.standing.pop(event["alarm"], {})
-        event = {"id": self._last, "incident": opened.get("incident", self._last)} | event
+        event = {"id": number, "incident": opened.get("incident", number)} | event
         if event["event"] != "cleared":
             self.standing[event["alarm"]] = event
         self.recent.append(event)
@@ -108,7 +149,8 @@ class Journal:
     def look(self) -> None:
         """Take in what `stillwell maintenance` has written."""
         with suppress(sqlite3.Error):  # the last look stands
-            self.planned = [each for each in self._file.maintenance() if each.end > time.time()] if self._file else []
+            if self._file:
+                self.planned = [each for each in self._file.maintenance() if each.end > time.time()]
 
     def maintenance(self, now: float) -> dict[str, Maintenance]:
         return {each.tag: each for each in self.planned if now < each.end}
@@ -132,26 +174,28 @@ class Journal:
                 elif item[0] in self._recordings or len(self._recordings) < UNWRITTEN_RECORDINGS:
                     self._recordings[item[0]] = item[1]
             self._write()
-            self.look()
             waiting = self._deliver()
+            self.look()
             if not self.fault:
                 self._write()
             if last_round:
                 return
 
-    def _write(self) -> None:
-        if not (self._unwritten or self._recordings or self._noted < self._delivered or self.fault):
+    def _write(self, ahead: int = RESERVED_IDS) -> None:
+        reserved, waiting = self._last + ahead, self._unwritten or self._recordings or self._noted < self._delivered
+        if not (waiting or self.fault or reserved != self._reserved):
             return
         try:
             file = self._open()
-            file.write(self._unwritten, self._delivered)
-            self._noted = self._delivered
+            file.write(self._unwritten, self._delivered, reserved)
+            self._noted, self._reserved = self._delivered, reserved
             self._unwritten.clear()
-            for incident in list(self._recordings):
-                file.record(incident, recording_json(self._recordings.pop(incident)))
+            for incident, recording in list(self._recordings.items()):
+                file.record(incident, recording_json(recording))
+                del self._recordings[incident]
             file.trim(self.most_bytes)
-        except (sqlite3.Error, OSError, ValueError, Unavailable) as error:
-            self._report(error)
+        except FAILURES as error:
+            self._failed(error)
         else:
             self._report(None)
 
@@ -159,8 +203,9 @@ class Journal:
         """In order, and one at a time. Tells whether an event is left waiting for the broker."""
         while True:
             try:
-                stored = self._file.after(self._delivered) if self._file else []
-            except sqlite3.Error:
+                stored = self._open().after(self._delivered)
+            except FAILURES as error:
+                self._failed(error)
                 stored = []
             events = stored or [event for event in self._unwritten if event["id"] > self._delivered]
             if not events:

@@ -8,11 +8,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from stillwell.core.advice import Advice
-from stillwell.core.values import AlarmKind, Verdict
+from stillwell.core.values import AlarmKind, Status, Verdict, misshown_in
 from stillwell.outputs.board import Board
 
 # Each is there from the start, or a rate would miss the first one.
-CAUSES = ("bad_reply", "estimate", "late", "malformed", "no_answer", "out_of_time", "overflow", "oversized", "retained")
+CAUSES = (
+    "bad_reply", "estimate", "late", "malformed", "no_answer", "out_of_sequence", "out_of_time", "overflow",
+    "oversized", "retained",
+)  # fmt: skip
 
 
 def gauge(name: str, text: str, value: float) -> Metric:
@@ -51,7 +54,7 @@ class BoardCollector(Collector):
         yield counter("incomplete_samples", "Samples that lacked a reading.", board.incomplete)
         yield counter("step_seconds", "Time spent in the detector.", board.step_seconds)
         lost = dict.fromkeys(CAUSES, 0) | (board.dropped + board.source.dropped())
-        lost |= {"event": board.journal.lost, "archive": board.archive.lost}
+        lost |= {"event": board.journal.lost, "archive": board.archive.lost, "refused": board.refused}
         dropped = CounterMetricFamily("stillwell_dropped", "Data left out, by cause.", labels=["cause"])
         for cause, count in sorted(lost.items()):
             dropped.add_metric([cause], count)
@@ -62,13 +65,22 @@ class BoardCollector(Collector):
         yield gauges("alarm_active", "1 while active.", "alarm", AlarmKind, [k in active for k in AlarmKind])
         names = [*board.model.sensors, *board.model.statuses]
         yield gauges("sensor_suspect", "1 while an alarm names it.", "sensor", names, [n in suspects for n in names])
+        copies, misshown = board.site.shown, set(misshown_in(board.alarms))
+        yield gauges("display_mismatch", "1 while an alarm names it.", "tag", copies, [n in misshown for n in copies])
         if advice := board.advice:
             yield gauge("advice_fallback", "1 to fall back, 0 to stay on primary control.", advice is Advice.FALLBACK)
         if verdict := board.live:
             yield from self._verdict(verdict)
 
     def _verdict(self, verdict: Verdict) -> Iterator[Metric]:
-        model = self._board.model
+        model, shown = self._board.model, self._board.shown
+        yield gauges("display_shown", "What the HMI shows.", "tag", shown, shown.values())
+        yield gauges(
+            "display_field", "What the field gives.", "tag", shown, map(self._board.readings.__getitem__, shown)
+        )
+        yield gauge("display_unread_tags", "Tags whose copy in the HMI cannot be read.", len(self._board.unread))
+        uncertain = (verdict.sample.status == Status.UNCERTAIN).tolist()
+        yield gauge("uncertain_tags", "Tags whose source does not stand by its value.", sum(uncertain))
         yield gauge("last_sample_timestamp_seconds", "The time of the last sample.", verdict.sample.time)
         yield gauge("quality", "0 good, 1 degraded, 2 unavailable.", verdict.quality)
         yield gauge("kept_clean_ratio", "The chance that every kept sensor is honest.", verdict.kept_clean)

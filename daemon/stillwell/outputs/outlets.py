@@ -4,12 +4,11 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, NamedTuple
 
-from stillwell.broker import identity
 from stillwell.core.values import Verdict
 from stillwell.formats.site import Site
 from stillwell.modbus_server import serve_modbus
 from stillwell.outputs.board import Board
-from stillwell.outputs.hmi import READS, HmiRegisters
+from stillwell.outputs.hmi import HmiRegisters
 from stillwell.outputs.http import serve_http
 from stillwell.outputs.mqtt import Publisher
 
@@ -32,9 +31,9 @@ class Outlets:
         if http := site.publish.http:
             wanted["http", http] = lambda: serve_http(http, board)
         if modbus := site.publish.modbus:
-            wanted["modbus", modbus] = lambda: serve_modbus(modbus, HmiRegisters(board), READS)
+            wanted["modbus", modbus] = lambda: serve_modbus(modbus, HmiRegisters(board).answer)
         if site.mqtt and site.publish.mqtt:
-            wanted["mqtt", site.name, identity(site.mqtt), site.publish.mqtt] = lambda: Publisher(site, board)
+            wanted["mqtt", site.name, site.mqtt.identity(), site.publish.mqtt] = lambda: Publisher(site, board)
         return wanted
 
     async def open(self, site: Site) -> None:

@@ -9,8 +9,13 @@ from stillwell.core.values import Quality, Status, Verdict
 from stillwell.formats.messages import Message, iso, known
 from stillwell.outputs.board import Board
 
-MOST_TRENDS, MOST_EVENTS = 4, 15
-ABSENCES = {Status.MISSING: "no reading", Status.FAULT: "fault", Status.LOST: "link lost"}
+MOST_TRENDS, MOST_EVENTS, MOST_FAULTS = 4, 15, 10
+ABSENCES = {
+    Status.MISSING: "no reading",
+    Status.FAULT: "fault",
+    Status.LOST: "link lost",
+    Status.UNCERTAIN: "uncertain",
+}
 
 
 def _trust(board: Board, verdict: Verdict | None, i: int) -> str:
@@ -55,6 +60,7 @@ def view(board: Board, chosen: Sequence[str]) -> Message:
         board.journal.fault and f"The journal cannot be written: {board.journal.fault}.",
         board.archive.fault and f"The archive cannot be written: {board.archive.fault}.",
         board.reload_failed and "The last reload failed, so the settings before it are in use. See the log.",
+        *(f"{subject}: {fault}." for subject, fault in list(board.source.faults().items())[:MOST_FAULTS]),
     ]
     return {
         "site": board.site.name,
@@ -65,6 +71,7 @@ def view(board: Board, chosen: Sequence[str]) -> Message:
         "advice": board.advice,
         "faults": list(filter(None, faults)),
         "maintenance": [work.message() for work in board.maintenance.values()],
+        "shown": {tag: [known(board.readings[tag]), known(value)] for tag, value in board.shown.items()},
         "units": dict(model.units),
         "alarms": list(board.journal.standing.values()),
         "events": list(board.journal.recent)[: -MOST_EVENTS - 1 : -1],

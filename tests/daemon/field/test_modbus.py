@@ -10,10 +10,11 @@ import pytest
 from fieldwork import Gateway, acquiring, register, site_and_model
 from helpers import program
 from stillwell.core.values import Status
-from stillwell.probe import probe
+from stillwell.formats.tags import parse_tag
+from stillwell.probe.command import probe
 from stillwell_sim.children import Child
 
-OK, MISSING, FAULT, LOST = Status
+OK, MISSING, FAULT, LOST, UNCERTAIN = Status
 
 
 def only_right_values(samples, expected):
@@ -175,5 +176,45 @@ async def test_probe_shows_the_wire_address_the_words_and_the_other_orders():
         assert not await probe(site_and_model(tags, modbus={"d": gateway.device()})[0], 1, lines.append)
     text = " ".join(" ".join(lines).split())
     assert "function 3, holding 10 to 11: level" in text
-    assert "level d holding 10 E979 42F6 -1.883367e+25 ok CDAB=123.456 BADC=" in text
+    assert "level d holding 10 E979 42F6 fault: " in text
+    assert "CDAB=123.456 BADC=" in text
     assert "gone d input 70 Modbus exception 2" in text
+
+
+async def test_one_lost_reply_does_not_cost_a_slow_plant_its_sample():
+    async with Gateway() as gateway:
+        gateway.script = lambda *_: "silent" if len(gateway.requests) == 1 else None
+        settings = {"period_s": 0.8, "wait_s": 30, "modbus": {"d": gateway.device(timeout_s=0.1)}}
+        async with acquiring({"a": register("d", 5)}, **settings) as samples:
+            assert (await samples.more(1))[0].values == [1005]
+
+
+async def test_a_flow_computer_and_a_device_that_serves_one_register_at_a_time():
+    tags = {f"wide{k}": register("flow", 7001 + k, type="uint32") for k in range(2)}
+    tags |= {"narrow": register("flow", 7003), "slow": register("one", 10, type="uint32")}
+    async with Gateway() as gateway:
+        gateway.script = lambda unit, address, _: [0, 5, 1, 6] if (unit, address) == (1, 7001) else None
+        devices = {"flow": gateway.device(1, wide_registers=True), "one": gateway.device(2, max_registers=1)}
+        async with acquiring(tags, modbus=devices) as samples:
+            assert (await samples.statuses(OK, OK, OK, OK)).values.tolist() == [5, 65542, 8003, 2010 * 65536 + 2011]
+            assert set(gateway.requests) == {(1, 4, 7001, 2), (1, 4, 7003, 1), (2, 4, 10, 1), (2, 4, 11, 1)}
+            moving = count()
+            gateway.script = lambda unit, *_: [next(moving)] if unit == 2 else None
+            await samples.until(lambda sample: sample.status[3] == MISSING and samples.acquisition.faults().get("one"))
+
+
+@pytest.mark.parametrize("typed", [3.4028235e38, 3.402823e38, int(3.4e38), 0x7F7FFFFF])
+def test_the_largest_float_is_no_value_however_it_is_typed(typed):
+    tag = parse_tag(register("d", 0, type="float32", scale=1e-30, sentinels=[typed]))
+    assert tag.read([0x7F7F, 0xFFFF])[1] is FAULT
+
+
+async def test_a_total_becomes_a_rate_across_a_wrap():
+    totals, counter = count(65_500, 10), {"table": "input", "address": 0, "type": "uint16"}
+    async with Gateway() as gateway:
+        gateway.script = lambda *_: [(total := next(totals)) // 10, total % 65536]
+        settings = {"wait_s": 5, "modbus": {"d": gateway.device(counter=counter, timeout_s=5)}}
+        async with acquiring({"a": register("d", 1, totalizer=True, max=1e6)}, **settings) as samples:
+            await samples.statuses(OK)
+            await samples.more(8)
+    assert only_right_values(samples, [10 * 3600 / 0.05])

@@ -4,56 +4,21 @@ import asyncio
 import json
 import subprocess
 import time
-from contextlib import asynccontextmanager
 
 import numpy as np
 import pytest
-from paho.mqtt.publish import single
 
-from fieldwork import acquiring, site_and_model
+from fieldwork import acquiring, send, sending, site_and_model, subscribed
 from helpers import program
 from live import Mosquitto
-from stillwell.broker import identity
 from stillwell.core.values import Status
 from stillwell.field.assembler import Assembler
 from stillwell.field.timeline import Timeline
 from stillwell.formats.payloads import LARGEST_PAYLOAD
-from stillwell.formats.site import Broker
-from stillwell.probe import probe
+from stillwell.formats.peers import Broker
+from stillwell.probe.command import probe
 
-OK, MISSING, FAULT, LOST = Status
-
-
-@pytest.fixture
-def broker(tmp_path):
-    broker = Mosquitto(tmp_path)
-    broker.settings = {"mqtt": broker.address._asdict()}
-    yield broker
-    broker.stop()
-
-
-async def send(broker, topic, payload, **more):
-    await asyncio.to_thread(single, topic, payload, qos=1, hostname="127.0.0.1", port=broker.address.port, **more)
-
-
-@asynccontextmanager
-async def sending(broker, topic, payload, **more):
-    async def repeat():
-        while not done.is_set():
-            await send(broker, topic, payload(), **more)
-            await asyncio.sleep(0.01)
-
-    done = asyncio.Event()
-    task = asyncio.create_task(repeat())
-    try:
-        yield
-    finally:
-        done.set()  # a send that outlived the broker would retry for ever
-        await task
-
-
-async def subscribed(samples):
-    await samples.until(lambda _: not samples.acquisition._subscription.fault)
+OK, MISSING, FAULT, LOST, UNCERTAIN = Status
 
 
 async def test_a_retained_message_stays_out_of_detection(broker):
@@ -75,19 +40,27 @@ async def test_it_subscribes_again_after_the_broker_restarts(broker):
             broker.start()
 
 
-async def test_a_refused_subscription_is_reported(caplog):
+async def test_an_older_broker_gets_subscriptions_in_batches_and_a_refusal_is_reported(caplog):
     async def stingy(reader, writer):
-        await reader.read(1000)
+        """It speaks only MQTT 3.1.1."""
+        if (await reader.read(1000))[8] == 5:
+            writer.write(b"\x20\x02\x00\x01")
+            return writer.close()
         writer.write(b"\x20\x02\x00\x00")
-        writer.write(b"\x90\x03" + (await reader.read(1000))[2:4] + b"\x80")
+        for _ in range(2):
+            packet = await reader.readexactly((await reader.readexactly(2))[1])
+            batches.append((len(packet) - 2) // 4)
+            writer.write(bytes([0x90, 2 + batches[-1]]) + packet[:2] + b"\0" * (batches[-1] - 1) + b"\x80")
         await reader.read(1000)
 
-    server = await asyncio.start_server(stingy, "127.0.0.1", 0)
+    batches, server = [], await asyncio.start_server(stingy, "127.0.0.1", 0)
     async with acquiring(
-        {"a": {"topic": "a"}}, mqtt={"host": "127.0.0.1", "port": server.sockets[0].getsockname()[1]}
+        {name: {"topic": name} for name in "abcdefghij"},
+        mqtt={"host": "127.0.0.1", "port": server.sockets[0].getsockname()[1]},
     ) as s:
-        await s.until(lambda _: "refused the subscription to a" in caplog.text)
+        await s.until(lambda _: "refused the subscription to j" in caplog.text)
     server.close()
+    assert batches == [8, 2]
 
 
 async def test_an_on_change_tag_holds_with_its_deadband_until_the_link_goes(broker):
@@ -119,7 +92,7 @@ def test_a_replaced_password_is_a_new_identity(tmp_path):
     broker, identities = Broker(host="h", username="u", password_file=tmp_path / "password"), []
     for password in ("old", "old", "new"):
         broker.password_file.write_text(password)
-        identities.append(identity(broker))
+        identities.append(broker.identity())
     assert identities[0] == identities[1] != identities[2]
 
 
@@ -130,7 +103,7 @@ async def test_a_time_from_the_future_blocks_nothing_and_a_skewed_clock_is_follo
     async with acquiring({"a": {"topic": "a", "field": "v", "time_field": "t"}}, **broker.settings) as samples:
         await subscribed(samples)
         await send(broker, "a", stamped(9, 1e6)())
-        for value, skew in ((1, 0), (2, -3600)):
+        for value, skew in ((1, 0), (2, -200)):
             async with sending(broker, "a", stamped(value, skew)):
                 await samples.until(lambda sample, value=value: sample.values == [value])
             assert samples.acquisition.skews()["a"] == pytest.approx(skew, abs=5)
@@ -181,7 +154,7 @@ async def test_tls_with_a_client_certificate_and_a_password(tmp_path, caplog):
             assert not await probe(site_and_model(tags, mqtt=stranger)[0], 1, lines.append)
     finally:
         broker.stop()
-    assert "check the address and certificates" in lines[-2]
+    assert "certificate verify failed" in lines[-2]
     assert "s3cret" not in caplog.text + "".join(lines)
 
 

@@ -96,7 +96,7 @@ documents = st.recursive(
 def test_any_payload_gives_a_number_or_a_plain_refusal(payload, path):
     for read in (payloads.number, payloads.timestamp):
         try:
-            value = read(payloads.lookup(payloads.parse_payload(payload, bool(path)), path))
+            value = read(payloads.locate(payloads.parse_payload(payload, bool(path)), path, {})[-1])
         except (ValueError, LookupError):
             continue
         assert value is None or isinstance(value, float)
@@ -106,7 +106,7 @@ def test_any_payload_gives_a_number_or_a_plain_refusal(payload, path):
 def test_a_number_survives_either_kind_of_payload(number):
     assert payloads.number(payloads.parse_payload(f" {number}\n".encode(), False)) == number
     nested = json.dumps({"a": [{"b.c": number}]}).encode()
-    assert payloads.number(payloads.lookup(payloads.parse_payload(nested, True), "a.0.b.c")) == number
+    assert payloads.number(payloads.locate(payloads.parse_payload(nested, True), "a.0.b.c", {})[-1]) == number
 
 
 @pytest.mark.parametrize("time", [1767225600, 1767225600000, "2026-01-01T01:00:00+01:00", "1767225600"])

@@ -24,7 +24,7 @@ from stillwell_sim.layout import built_in_site
 
 @pytest.fixture
 def board(bundle, detector, tmp_path):
-    source = SimpleNamespace(overdue_s=lambda: 0, dropped=Counter, skews=dict)
+    source = SimpleNamespace(overdue_s=lambda: 0, dropped=Counter, skews=dict, faults=dict)
     addresses = RegisterMap().covering(bundle.model)
     board = Board(
         built_in_site("test", bundle.model, "modbus"),
@@ -41,15 +41,15 @@ def board(bundle, detector, tmp_path):
     return board
 
 
-async def test_a_stuck_loop_shows_no_old_value_and_keeps_its_alarms(board):
+def test_a_stuck_loop_shows_no_old_value_and_keeps_its_alarms(board):
     registers = HmiRegisters(board)
-    words = await registers.async_getValues(1, 4, 0, 106)
+    words = registers.read(0, 106)
     assert words[1:4] == [0, 1, 1]
     assert decode(words[100:102], "float32") == pytest.approx(board.latest.estimate[0])
     assert "stillwell_estimate{" in generate_latest(registry_for(board)).decode()
 
     board.source.overdue_s = lambda: 60
-    stuck, metrics = await registers.async_getValues(1, 4, 0, 106), generate_latest(registry_for(board)).decode()
+    stuck, metrics = registers.read(0, 106), generate_latest(registry_for(board)).decode()
     assert stuck[:4] == [words[0], 2, 1, 1]
     assert math.isnan(decode(stuck[100:102], "float32"))
     assert "stillwell_estimate{" not in metrics

@@ -14,7 +14,7 @@ from stillwell.outputs.journal import Journal
 
 
 def event(change, alarm="blind", padding=0):
-    return {"event": change, "alarm": alarm, "check": "x" * padding}
+    return {"event": change, "alarm": alarm, "check": "x" * padding, "tags": [], "onset": "2026-01-01T00:00Z"}
 
 
 def started(folder, send=None, most_bytes=1e9):
@@ -28,6 +28,31 @@ def started(folder, send=None, most_bytes=1e9):
 def stored(folder):
     with closing(JournalFile(folder / JOURNAL)) as file:
         return file.events()
+
+
+class Disk:
+    """A pragma makes SQLite fail as a full or read-only disk does, for the life of a connection."""
+
+    pragma = None
+
+    def connect(self, *arguments, real=sqlite3.connect, **more):
+        connection = real(*arguments, **more)
+        if self.pragma:
+            connection.execute(f"PRAGMA {self.pragma}")
+        return connection
+
+    def fail(self, pragma, journal):
+        self.pragma = pragma
+        journal._file._db.execute(f"PRAGMA {pragma}")
+
+    def mend(self):
+        self.pragma = None
+
+
+@pytest.fixture
+def disk(monkeypatch):
+    monkeypatch.setattr(sqlite3, "connect", (disk := Disk()).connect)
+    return disk
 
 
 def test_an_event_is_on_disk_before_it_is_sent(tmp_path):
@@ -53,15 +78,15 @@ def test_undelivered_events_and_active_alarms_outlive_a_restart(tmp_path):
     assert sent == [(2, 2), (3, 1), (4, 2)]
 
 
-def test_a_full_disk_is_reported_stops_no_event_and_is_caught_up(tmp_path):
+def test_a_full_disk_is_reported_stops_no_event_and_is_caught_up(tmp_path, disk):
     sent = []
     journal = started(tmp_path, lambda e: sent.append(e["id"]) or True)
-    journal._file._db.execute("PRAGMA max_page_count = 1")  # SQLite then fails as it does on a full disk
+    disk.fail("max_page_count = 1", journal)
     for _ in range(3):
         journal.add(event("raised", padding=50_000))
     eventually(lambda: sent == [1, 2, 3])
     assert "full" in journal.fault
-    journal._file._db.execute("PRAGMA max_page_count = 100000")
+    disk.mend()
     journal.add(event("cleared"))
     eventually(lambda: not journal.fault)
     journal.stop()
@@ -88,15 +113,63 @@ def test_two_daemons_cannot_share_a_journal(tmp_path):
     first.stop()
 
 
-def test_a_journal_from_the_future_or_a_stranger_is_left_alone(tmp_path):
+def test_a_journal_from_the_future_is_left_alone(tmp_path):
     started(tmp_path).stop()
     with closing(sqlite3.connect(tmp_path / JOURNAL)) as db:
         db.execute("PRAGMA user_version = 99")
     assert "has format 99" in refusal("alarms", tmp_path)
-    (tmp_path / JOURNAL).write_text("my notes" * 100)
-    with pytest.raises(BadInput, match="not a Stillwell journal"):
+    with pytest.raises(BadInput, match="has format 99"):
         started(tmp_path)
-    assert (tmp_path / JOURNAL).read_text() == "my notes" * 100
+
+
+def test_a_disk_that_is_read_only_for_a_while_loses_nothing_and_no_id_is_used_twice(tmp_path, disk, detector):
+    sent = []
+    journal = started(tmp_path, lambda e: sent.append(e["id"]) or True)
+    disk.fail("query_only = 1", journal)
+    for _ in range(2):  # the first run ends with its event unwritten, and the second starts on the bad disk
+        journal.add(event("raised"))
+        journal.stop()
+        journal = started(tmp_path, journal.send)
+    incident = journal.add(event("raised"))["id"]
+    journal.record(incident, Recording("", Rule.RISK, (), detector.memory, []))
+    eventually(lambda: len(sent) == 3)
+    disk.mend()
+    eventually(lambda: not journal.fault)
+    journal.stop()
+    assert len(set(sent)) == 3
+    with closing(JournalFile(tmp_path / JOURNAL)) as file:
+        assert ([each["id"] for each in file.events()], bool(file.recording(incident))) == ([incident], True)
+        assert file._one("PRAGMA synchronous") == 3
+
+
+@pytest.mark.parametrize("start", [0, 4096, 12_000])
+def test_a_damaged_journal_is_kept_aside_and_a_new_one_begins(tmp_path, caplog, start):
+    journal = started(tmp_path)
+    ids = [journal.add(event("raised", padding=3000))["id"] for _ in range(5)]
+    journal.stop()
+    damaged = (
+        (tmp_path / JOURNAL).read_bytes()[:start] + b"\xa5" * 9000 + (tmp_path / JOURNAL).read_bytes()[start + 9000 :]
+    )
+    (tmp_path / JOURNAL).write_bytes(damaged)
+    assert "is damaged" in refusal("alarms", tmp_path)
+    journal = started(tmp_path)
+    assert journal.add(event("raised"))["id"] not in ids
+    journal.stop()
+    assert (len(stored(tmp_path)), journal.fault) == (1, None)
+    assert next(tmp_path.glob("*.damaged-*")).read_bytes() == damaged
+    assert "is kept as" in caplog.text
+
+
+def test_a_locked_journal_is_a_passing_fault_and_a_damaged_recording_a_message(tmp_path, monkeypatch):
+    monkeypatch.setattr("stillwell.formats.database.PATIENCE_S", 0)
+    journal = started(tmp_path)
+    journal.add(event("raised"))
+    journal.stop()
+    with closing(sqlite3.connect(tmp_path / JOURNAL)) as db:
+        db.executescript("INSERT INTO recordings VALUES (1, x'00ff'); BEGIN EXCLUSIVE")
+        with pytest.raises(Unavailable, match="locked"):
+            started(tmp_path)
+    assert "is damaged" in refusal("alarms", tmp_path, "--export", 1, "--out", tmp_path)
 
 
 def test_a_stored_memory_goes_on_exactly_as_the_original(detector, bundle):

@@ -3,15 +3,16 @@
 
 const POLL_MS = 500, STALE_MS = 3000;
 const WIDTH = 480, HEIGHT = 140, LEFT = 52, BOTTOM = 18;
-const ATTACKS = ["sensor_inconsistent", "process_mismatch"];
+const ATTACKS = ["sensor_inconsistent", "process_mismatch", "display_mismatch"];
 const TITLES = {
   sensor_inconsistent: "Sensor inconsistent", process_mismatch: "Process mismatch",
-  instrument_fault: "Instrument fault", link_lost: "Link lost", blind: "Blind",
+  instrument_fault: "Instrument fault", link_lost: "Link lost", blind: "Blind", display_mismatch: "Display mismatch",
 };
 // The style and sign of each abnormal word.
 const LOOKS = {
   "inconsistent": ["bad", "▲ "], "fault": ["warn", "◆ "], "link lost": ["warn", "◆ "],
   "set aside": ["aside", "○ "], "no reading": ["aside", "– "], "out of service": ["aside", "– "],
+  "uncertain": ["aside", "? "],
   "maintenance": ["aside", "– "], "degraded": ["warn", "◆ "], "unavailable": ["warn", "◆ "],
 };
 
@@ -50,6 +51,8 @@ function showAlarms(view) {
     const details = alarm.alarm !== ATTACKS[0] ? [] : alarm.tags.slice(0, 6).filter((tag) => now.has(tag.name)).map(
       ({ name, lie }) => `${name} reads ${number(now.get(name).measured)}, expected ${number(now.get(name).expected)}`
         + (lie && lie !== "unknown" ? ` (${lie})` : ""));
+    if (alarm.alarm === "display_mismatch") details.push(...alarm.tags.filter(({ name }) => Object.hasOwn(view.shown, name)).map(
+      ({ name }) => `${name} reads ${number(view.shown[name][0])}, and the HMI shows ${number(view.shown[name][1])}`));
     return make("div", { class: attack ? "alarm attack" : "alarm" },
       make("b", {}, `${attack ? "▲" : "◆"} ${TITLES[alarm.alarm]}${alarm.tags.length ? ": " : ""}${listed(alarm.tags)}${near(alarm)}`),
       make("p", {}, `Since ${when(alarm.onset)}. ${alarm.check}`), make("p", {}, details.join(" · ")));

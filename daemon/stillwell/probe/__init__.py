@@ -1,0 +1,1 @@
+"""What `stillwell probe` does: read every tag once, and find the tags that a server or broker offers."""

@@ -1,0 +1,164 @@
+"""OPC UA, against asyncua's server with security on."""
+
+import csv
+import math
+from datetime import UTC, datetime, timedelta
+
+from asyncua import Server, ua
+from asyncua.crypto.cert_gen import setup_self_signed_certificate
+from asyncua.crypto.permission_rules import User, UserRole
+from cryptography.x509.oid import ExtendedKeyUsageOID
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fieldwork import acquiring, site_and_model
+from helpers import TANKS, stillwell
+from stillwell.core.values import Status
+from stillwell.field import acquisition
+from stillwell.field.opcua import reading
+from stillwell.field.opcua_session import in_batches, node_id, node_text
+from stillwell.formats.site import read_site
+from stillwell.formats.tags import OpcTag
+from stillwell.probe.command import probe
+from stillwell.probe.lines import Offer
+from stillwell.probe.matching import match
+from stillwell_sim.children import free_address
+from stillwell_sim.tanks import tanks_model
+
+OK, MISSING, FAULT, LOST, UNCERTAIN = Status
+
+
+class Plc:
+    """It takes only encrypted sessions of one user."""
+
+    def __init__(self, folder, names=("a", "b")):
+        self.url, self._folder, self._names = f"opc.tcp://{free_address()}/plc", folder, names
+        (folder / "password").write_text("s3cret\n")
+        self.keys = {"url": self.url, "username": "watcher", "password_file": folder / "password"}
+
+    def get_user(self, _server, username=None, password=None, certificate=None):
+        return User(UserRole.User) if (username, password) == ("watcher", "s3cret") else None
+
+    async def _certify(self):
+        files = self._folder / "plc.pem", self._folder / "plc.der"
+        await setup_self_signed_certificate(*files, "urn:plc", "localhost", [ExtendedKeyUsageOID.SERVER_AUTH], {})
+        await self.server.load_private_key(files[0])
+        await self.server.load_certificate(files[1])
+
+    async def __aenter__(self):
+        self.server = server = Server(user_manager=self)
+        await server.init()
+        await server.set_application_uri("urn:plc")
+        server.set_endpoint(self.url)
+        server.set_security_policy([ua.SecurityPolicyType.Basic256Sha256_SignAndEncrypt])
+        await self._certify()
+        await server.register_namespace("urn:plant")
+        area = await server.nodes.objects.add_folder(2, "North")
+        self.nodes = {name: await area.add_variable(f"ns=2;s={name}", f"2:{name}", 1.0) for name in self._names}
+        await server.start()
+        return self
+
+    async def __aexit__(self, *_):
+        await self.server.stop()
+
+    async def set(self, name, value, code="Good", age_s=0):
+        data = ua.DataValue(ua.Variant(float(value)), ua.StatusCode(code), datetime.now(UTC) - timedelta(seconds=age_s))
+        await self.server.write_attribute_value(self.nodes[name].nodeid, data)
+
+
+async def test_a_secure_subscription_through_qualities_an_expiry_a_restart_and_an_impostor(tmp_path, caplog):
+    nodes = {"a": "ns=2;s=a", "b": "nsu=urn:plant;s=b", "gone": "ns=2;s=gone"}
+    tags = {name: {"device": "plc", "node": node, "scale": 2} for name, node in nodes.items()}
+    async with Plc(tmp_path) as plc, acquiring(tags, opcua={"plc": plc.keys}, state_dir=tmp_path) as samples:
+        await samples.statuses(OK, OK, FAULT)
+        assert any(sample.values[0] == 2 for sample in (await samples.more(20))[10:])  # held, by keep-alives alone
+        for value, code, age_s, status in (
+            (2, "UncertainLastUsableValue", 0, UNCERTAIN), (2, "BadSensorFailure", 0, FAULT),
+            (3, "GoodLocalOverride", 0, OK), (4, "Good", 86_400, LOST), (5, "Good", 0, OK),
+        ):  # fmt: skip
+            await plc.set("a", value, code, age_s)
+            await samples.statuses(status, OK, FAULT)
+
+        await plc.server.bserver.clients[0].processor.session.close_session(True)
+        await plc.set("a", 6)
+        await samples.statuses(MISSING, MISSING, MISSING)
+        await samples.until(lambda sample: sample.values[0] == 12)
+        await plc.server.stop()
+        (tmp_path / "plc.pem").unlink()
+        async with plc:
+            await samples.until(lambda _: "is not the pinned one" in caplog.text)
+            assert samples[-1].status[0] != OK
+            next((tmp_path / "opcua").glob("server-*")).unlink()
+            await samples.statuses(OK, OK, FAULT)
+    assert "gone: BadNodeIdUnknown" in caplog.text
+    assert "s3cret" not in caplog.text
+    assert (tmp_path / "opcua/stillwell.key").stat().st_mode & 0o077 == 0
+
+
+async def test_probe_writes_a_tag_list_that_works_and_never_lowers_the_security(tmp_path):
+    names = [f"Area1.{tag.lower()}.PV" for tag in tanks_model().tags]
+    async with Plc(tmp_path, [*names, "Area2.L3"]) as plc:
+        (site := tmp_path / "site.toml").write_text(
+            f'name = "n"\nbundle = "{TANKS}"\ntag_list = "tags.csv"\n'
+            f'opcua.plc = {{ url = "{plc.url}", username = "watcher", password_file = "password" }}'
+        )
+        path, lines = tmp_path / "tags.csv", []
+        assert not await probe(read_site(site, path), 1, lines.append, path)
+        assert "49 of 50 tags are matched" in lines[-1]
+        assert [row[0] for row in csv.reader(path.read_text().splitlines()) if row[0][0] == "#"] == ["#L3", "#L3"]
+        path.write_text(path.read_text().replace("#L3", "L3", 1))
+        assert await probe(read_site(site), 1, lines.append)
+        assert read_site(site).tags["P1_2"].node == "nsu=urn:plant;s=Area1.p1_2.PV"
+
+        tags = {"a": {"device": "plc", "node": "ns=2;s=Area2.L3"}}
+        for keys, cause in (({"security": "sign"}, "does not offer Sign "), ({"username": "guest"}, "AccessDenied")):
+            wrong = site_and_model(tags, opcua={"plc": plc.keys | keys}, state_dir=tmp_path)[0]
+            assert not await probe(wrong, 1, lines.append)
+            assert cause in lines[-2]
+
+
+def test_a_site_that_needs_the_extra_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setattr(acquisition, "find_spec", lambda _: None)
+    (tmp_path / "site.toml").write_text(
+        'name = "n"\nbundle = "b"\nopcua.p.url = "opc.tcp://127.0.0.1"\ntags.a = { device = "p", node = "i=1" }'
+    )
+    assert "pip install '.[opcua]'" in stillwell("probe", tmp_path / "site.toml").stderr
+
+
+def test_a_name_matches_only_a_whole_ending():
+    paths = ("Site/Tank11/Level", "Site/Tank1_1/Level", "Site/Tank1/Level", "Site/XL1", "PLC.L_1.Value")
+    found = match(["Tank1_Level", "tank 1-1 level (m)", "L1", "Level"], [Offer((path,), {}) for path in paths])
+    assert [[paths.index(offer.paths[0]) for offer in offers] for offers in found.values()] == [
+        [2],
+        [1],
+        [4],
+        [0, 1, 2],
+    ]
+
+
+async def test_calls_shrink_to_the_servers_limit():
+    async def call(batch):
+        if len(batch) > 70:
+            raise ua.uaerrors.BadTooManyOperations
+        return batch
+
+    assert await in_batches(call, list(range(1200))) == list(range(1200))
+
+
+@given(
+    st.integers(0, 2**32 - 1) | st.text("ab;=. é", min_size=1) | st.uuids() | st.binary(min_size=1), st.integers(0, 2)
+)
+def test_a_node_is_found_again_when_its_namespace_has_moved(identifier, index):
+    namespaces = ["urn:a", "urn:b;c", "urn:d%20e"]
+    text = OpcTag(device="d", node=node_text(ua.NodeId(identifier, index), namespaces)).node
+    assert node_id(text, namespaces[::-1]) == ua.NodeId(identifier, 2 - index)
+
+
+@given(
+    st.integers(0, 2**32 - 1), st.floats() | st.integers(-(2**63), 2**63 - 1) | st.text() | st.none() | st.just([1.0])
+)
+def test_only_a_good_status_with_a_number_gives_a_value(code, value):
+    got, status = reading(OpcTag(device="d", node="i=1"), ua.DataValue(ua.Variant(value), ua.StatusCode(code)))
+    assert math.isfinite(got) == (status is OK)
+    assert status is not OK or code < 2**30
+    assert (status is UNCERTAIN) == (2**30 <= code < 2**31)

@@ -1,0 +1,194 @@
+"""Sparkplug B: pysparkplug through Mosquitto, and what other publishers do."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fieldwork import Bench, acquiring, site_and_model, subscribed
+from live import Overheard
+from stillwell.core.values import Status
+from stillwell.field.sparkplug import SparkplugSource
+from stillwell.formats.sparkplug import COMPRESSED, Payload, decode, number
+from stillwell.probe.command import probe
+
+PEERS = Path(sys.prefix) / "peers"
+TAGS = {name: {"sparkplug": "g/n", "metric": name} for name in "ab"}
+LOST = ["LOST", "LOST"]
+
+
+def peer(broker):
+    if not PEERS.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("`make test` installs pysparkplug")
+    command = [sys.executable, Path(__file__).with_name("edge_peer.py"), str(broker.address.port)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=os.environ | {"PYTHONPATH": str(PEERS)})
+
+
+@pytest.mark.parametrize("end", ["quit", "kill"])
+async def test_pysparkplug_is_born_changes_and_dies(broker, end):
+    tags = {name: {"sparkplug": "water/edge", "metric": name} for name in ("i8", "i16", "i32", "i64", "u32", "on")}
+    tags["level"], lines = {"sparkplug": "water/edge/tank", "metric": "level"}, []
+    probing = asyncio.create_task(probe(site_and_model(tags, **broker.settings)[0], 30, lines.append))
+    with Overheard(broker.address, "spBv1.0/+/NCMD/#") as commands:
+        async with acquiring(tags, **broker.settings) as samples:
+            await subscribed(samples)
+            with peer(broker) as edge:
+                try:
+                    born = await samples.statuses(*[Status.OK] * 7)
+                    edge.stdin.write(b"2.25\n")
+                    await samples.until(lambda sample: sample.values[-1] == 2.25)
+                    assert (await samples.more(5))[-1].values.tolist() == [*born.values[:-1], 2.25]
+                    assert await probing
+                    edge.stdin.write(b"quit\n") if end == "quit" else edge.kill()
+                    await samples.statuses(*[Status.LOST] * 7)
+                finally:
+                    edge.kill()
+    assert born.values.tolist() == [-5, -300, -70_000, -9, 2**32 - 1, 1, 1.5]
+    assert "water/edge text" in " ".join(" ".join(lines).split())
+    assert not commands
+
+
+async def test_a_rebirth_is_asked_for_if_the_site_file_says_so(broker):
+    with Overheard(broker.address, "spBv1.0/g/NCMD/n") as commands:
+        async with acquiring(TAGS, mqtt=broker.settings["mqtt"] | {"sparkplug_rebirth": True}) as samples:
+            await samples.until(lambda _: commands)
+    assert b"\x0a\x14Node Control/Rebirth" in commands[0].payload
+    assert commands[0].payload.endswith(b"\x20\x0b\x70\x01")  # a Boolean, and true
+
+
+class Edge(Bench):
+    def __init__(self, tags=TAGS, **settings):
+        super().__init__(SparkplugSource, tags, **settings)
+        self.seq = -1
+
+    def say(self, kind, *metrics, device="", **fields):
+        self.seq = 0 if kind == "NBIRTH" else (self.seq + (kind not in ("NDEATH", "NCMD"))) % 256
+        payload = Payload(**{"timestamp": int(1000 * self.wall), "seq": self.seq, "metrics": metrics} | fields)
+        self.hear(f"spBv1.0/g/{kind}/n/{device}".rstrip("/"), payload.SerializeToString())
+
+    def birth(self, *more, aliases=(1, 2), **fields):
+        named = zip((b"a", b"b"), aliases, (10, 20), strict=True)
+        self.say(
+            "NBIRTH", *({"name": n, "alias": a, "datatype": 2, "int_value": v} for n, a, v in named), *more, **fields
+        )
+
+
+def session(number):
+    return {"name": b"bdSeq", "datatype": 4, "long_value": number}
+
+
+def test_aliases_and_types_come_from_the_latest_birth():
+    edge = Edge()
+    for aliases, expected in (((1, 2), [-1, 20]), ((2, 1), [10, -1])):
+        edge.birth(aliases=aliases)
+        for _ in range(300):  # so that seq wraps
+            edge.say("NDATA", {"alias": 1, "int_value": 65535})
+        assert edge.sample() == edge.sample() == expected
+
+
+def test_after_a_gap_nothing_is_held_and_no_alias_is_trusted():
+    edge = Edge()
+    edge.birth()
+    edge.seq += 1
+    edge.say("NDATA", {"alias": 1, "int_value": 5})
+    assert edge.sample() == LOST
+    edge.say("NDATA", {"name": b"b", "int_value": 2**32 - 2})
+    assert edge.sample() == ["LOST", -2]
+    assert edge.intake.dropped["out_of_sequence"] == 1
+
+
+@pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ({"is_null": True}, "LOST"),
+        ({"is_historical": True}, 10),
+        *(
+            ({"properties": {"keys": [b"Quality"], "values": [{"int_value": code}]}}, status)
+            for code, status in ((192, 5), (0, "FAULT"), (500, "FAULT"), (64, "UNCERTAIN"))
+        ),
+    ],
+)
+def test_a_value_that_is_not_live(more, expected):
+    edge = Edge()
+    edge.birth()
+    edge.say("NDATA", {"alias": 1, "int_value": 5} | more)
+    assert edge.sample() == [expected, 20]
+
+
+@pytest.mark.parametrize(
+    ("born", "asked", "died", "later_s", "dead"),
+    [(5, 0, 5, 0, True), (5, 0, 4, 0, False), (0, 0, 255, 0, False), (None, 0, 4, 0, True), (5, 0, None, 0, True),
+     (5, 1, 4, 0, True), (5, 0, 4, 1000, True)],
+)  # fmt: skip
+def test_which_deaths_count(born, asked, died, later_s, dead):
+    edge = Edge()
+    edge.birth(session(4))
+    if asked:
+        edge.say("NCMD", {"name": b"Node Control/Rebirth", "boolean_value": True})
+    edge.birth(*[session(born)] if born is not None else [])
+    edge.now, edge.wall = edge.now + later_s, edge.wall + later_s
+    edge.say("NDEATH", *[session(died)] if died is not None else [])
+    assert edge.sample() == (LOST if dead else [10, 20])
+
+
+def test_a_device_dies_alone_and_a_template_has_members():
+    edge = Edge(TAGS | {"speed": {"sparkplug": "g/n/d", "metric": "Pump/Speed"}})
+    edge.birth()
+    speed = {"name": b"Speed", "float_value": 1.5}
+    edge.say("DBIRTH", {"name": b"Pump", "alias": 1, "template_value": {"metrics": [speed]}}, device="d")
+    edge.say("DDATA", {"alias": 1, "template_value": {"metrics": [speed | {"float_value": 3}]}}, device="d")
+    assert edge.sample() == [10, 20, 3]
+    edge.say("DDEATH", device="d")
+    assert edge.sample() == [10, 20, "LOST"]
+
+
+def test_old_messages_are_not_live():
+    edge = Edge()
+    edge.birth(timestamp=int(1000 * (edge.wall - 86_400)))
+    assert edge.sample() == LOST
+
+
+def test_a_restless_node_that_falls_silent_is_not_held_until_its_will_comes():
+    edge = Edge({name: {"sparkplug": "g/n", "metric": name} for name in "abc"})
+    for k in range(1, 40):
+        edge.say("NDATA" if k > 1 else "NBIRTH", *({"name": name, "float_value": k} for name in (b"a", b"b", b"c")))
+        assert edge.sample() == [k] * 3
+    assert edge.sample() == ["MISSING"] * 3
+
+
+def test_a_compressed_payload_is_read_within_the_limit():
+    def packed(inner):
+        return Payload(uuid=COMPRESSED, body=zlib.compress(Payload(**inner).SerializeToString())).SerializeToString()
+
+    assert decode(packed({"metrics": [session(3)]})).find("bdSeq") == 3
+    with pytest.raises(ValueError, match=r"too much|not a Sparkplug"):
+        decode(packed({"body": bytes(10**7)}))
+
+
+@given(st.sampled_from([(1, 8), (2, 16), (3, 32), (4, 64)]), st.data())
+def test_a_signed_integer_is_the_same_in_its_own_width_or_extended(kind, data):
+    datatype, bits = kind
+    value = data.draw(st.integers(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1))
+    assert {number(value % 2**width, datatype) for width in (bits, max(bits, 32), 64)} == {float(value)}
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 40), st.binary(max_size=6)), max_size=3),
+    st.sampled_from(["NBIRTH", "NDATA", "NDEATH"]),
+)
+def test_a_damaged_payload_costs_another_node_nothing(damage, kind):
+    edge = Edge(TAGS | {"c": {"sparkplug": "g/other", "metric": "c"}})
+    edge.birth()
+    content = Payload(
+        seq=1, timestamp=10**12, metrics=[{"name": b"c", "float_value": 1}, session(1)]
+    ).SerializeToString()
+    for at, junk in damage:
+        content = content[:at] + junk + content[at + 1 :]
+    edge.hear(f"spBv1.0/g/{kind}/other", content)
+    assert edge.sample()[:2] == [10, 20]
