@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from stillwell.core.model import Floats, Mask
 from stillwell.core.values import ATTACK_ALARMS, Codes
-from stillwell.errors import BadInput
 from stillwell.formats.archive import ARCHIVE, KINDS, MAINTAINED, NEAR, SUSPECT, ArchiveFile, Chunk, Layout
 from stillwell.formats.database import opened
 from stillwell.formats.files import staging
 from stillwell.formats.history.periods import Period
 from stillwell.formats.messages import iso
+from stillwell.formats.own_files import Kind, check_free
 from stillwell.formats.replay_result import WORDS, stamps
-from stillwell.formats.tables import as_text, columns
+from stillwell.formats.tables import as_text, columns, headings
 
 MOST_VALUES = 60_000_000  # samples times tags that are read at once; of a longer period, the latest
 
@@ -117,13 +117,11 @@ def _verdict_names(layout: Layout) -> list[str]:
 def export(state_dir: Path, period: Period, out: Path) -> list[str]:
     """The readings go to `out`, and the verdicts to a file beside it. Gives what to tell the user."""
     beside, count, origin = out.with_name(f"{out.stem}-verdicts.csv"), 0, None
-    if out.exists() != beside.exists() or out.is_dir():
-        raise BadInput(
-            f"{out if out.exists() else beside}: exists, and is not an earlier export; give --out a new name"
-        )
+    check_free(out, Kind.READINGS, (beside, Kind.RESULT))
     with opened(ArchiveFile, state_dir / ARCHIVE) as file, staging(out.parent) as scratch:
         layouts = _layouts(file, period)
         tags = list(dict.fromkeys(tag for layout in layouts for tag in layout.tags))
+        rates = {tag for layout in layouts for tag in layout.totalizers}
         names = list(dict.fromkeys(name for layout in layouts for name in _verdict_names(layout)))
         with (scratch / out.name).open("wb") as readings, (scratch / beside.name).open("wb") as verdicts:
             for layout, chunk in _chunks(file, period):
@@ -132,7 +130,7 @@ def export(state_dir: Path, period: Period, out: Path) -> list[str]:
                     origin + (chunk.times - origin) * layout.speed
                 )  # a rehearsal is slowed to the plant's pace
                 values = columns(chunk.readings, layout.tags, tags)
-                frame = pl.DataFrame(values, list(map(as_text, tags)), orient="row", nan_to_null=True)
+                frame = pl.DataFrame(values, headings(tags, rates), orient="row", nan_to_null=True)
                 frame.insert_column(0, times).write_csv(readings, include_header=not count)
                 found, blank = _verdicts(layout, chunk), pl.repeat(None, len(times), eager=True)
                 frame = pl.DataFrame({"time": times} | {name: found.get(name, blank) for name in names})

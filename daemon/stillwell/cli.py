@@ -79,6 +79,10 @@ def history_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--decimal", type=click.Choice(["point", "comma"]), help="If the numbers do not show it.")
     @click.option("--good-quality", metavar="CODE", multiple=True, help="A quality code that means good.")
     @click.option("--on-change", metavar="TAG", multiple=True, help="A tag that is logged only when it changes.")
+    @click.option("--time-column", metavar="NAME", help="Its heading, or its number from 1.")
+    @click.option("--tag-column", metavar="NAME", multiple=True, help="The one that names each row's tag, or none.")
+    @click.option("--value-column", metavar="NAME", help="Where each row is one reading.")
+    @click.option("--quality-column", metavar="NAME", help="Or none.")
     @wraps(command)
     def with_options(**given: Any) -> None:
         options = Options(**{name: given.pop(name) for name in Options.__annotations__})

@@ -16,6 +16,7 @@ from stillwell.formats.files import staging
 from stillwell.formats.history.periods import Period
 from stillwell.formats.learned_from import read_learned_from
 from stillwell.formats.messages import minute
+from stillwell.formats.own_files import Kind, check_free
 from stillwell.formats.site import Site
 from stillwell.formats.tables import as_text
 from stillwell.reports.page import Row, Section, duration, write_page
@@ -137,8 +138,7 @@ def write_health(site: Site, bundle: Bundle, period: Period, out: Path) -> list[
     model, table = bundle.model, out.with_suffix(".csv")
     if out == table or out.is_dir():
         raise BadInput(f"{out}: give --out the page's name, such as health.html; the CSV is written beside it")
-    if out.exists() != table.exists():
-        raise BadInput(f"{out if out.exists() else table}: exists, and is not an earlier report; give --out a new name")
+    check_free(out, Kind.PAGE, (table, Kind.HEALTH))
     if period.start == -np.inf:
         period = period._replace(start=min(period.end, last_time(site.state_dir)) - USUAL_S / site.speed)
     past = read_past(site.state_dir, period, site.order(model))

@@ -16,6 +16,7 @@ from stillwell.formats.history.periods import Period
 from stillwell.formats.journal import JOURNAL, JournalFile
 from stillwell.formats.logbook import MAINTENANCE, UNMARKED, Finding, Found, signed
 from stillwell.formats.messages import Message, iso, minute, seconds_of
+from stillwell.formats.own_files import Kind, check_free
 from stillwell.formats.recording import parse_recording
 from stillwell.formats.tables import aligned, write_readings
 
@@ -139,10 +140,13 @@ def export_incident(state_dir: Path, incident: int, out: Path) -> list[str]:
         if not events:
             raise ValueError(f"has no incident {incident}")
         recording = parse_recording(content) if content else None
+    told = out / f"incident-{incident}-events.json", Kind.EVENTS
+    check_free(out / f"incident-{incident}.json", Kind.RECORDING)
+    check_free(out / f"incident-{incident}-readings.csv", Kind.READINGS, told)
     with staging(out) as scratch:
         (scratch / f"incident-{incident}-events.json").write_text(json.dumps(events, indent=1), encoding="utf-8")
         if content and recording:
             (scratch / f"incident-{incident}.json").write_bytes(content)
             rows = ((sample.time, sample.values) for sample in recording.samples)
-            write_readings(scratch / f"incident-{incident}-readings.csv", recording.tags, rows)
+            write_readings(scratch / f"incident-{incident}-readings.csv", recording.tags, recording.totalizers, rows)
         return sorted(path.name for path in scratch.iterdir())

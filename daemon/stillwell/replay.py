@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from stillwell.core.detector import Detector
 from stillwell.core.pruning import Rule
 from stillwell.core.values import Sample, Verdict
-from stillwell.errors import BadInput, listing
+from stillwell.errors import BadInput
 from stillwell.formats.bundle import Bundle
-from stillwell.formats.files import staging
+from stillwell.formats.files import fold, staging
+from stillwell.formats.history.containers import stem
 from stillwell.formats.history.grid import History, read_history
 from stillwell.formats.history.options import Options
+from stillwell.formats.own_files import Kind, check_free
 from stillwell.formats.policy import read_advisor
 from stillwell.formats.recording import read_recording
 from stillwell.formats.replay_result import write_result
@@ -30,14 +31,14 @@ def judge(detector: Detector, history: History) -> Iterator[Verdict]:
         yield detector.step(Sample.of(time, values, variance))
 
 
-def _check_targets(paths: Sequence[Path], out: Path) -> None:
+def _check_targets(paths: Sequence[Path], out: Path, report: bool) -> None:
     stems: dict[str, Path] = {}
-    inputs = {path.resolve() for path in paths}
     for path in paths:
-        if (other := stems.setdefault(path.stem, path)) is not path:
+        if (other := stems.setdefault(stem(path), path)) is not path:
             raise BadInput(f"{path}: its result would overwrite that of {other}; rename one of them")
-        if (out / f"{path.stem}.csv").resolve() in inputs:
-            raise BadInput(f"{path}: its result would overwrite an input; give --out another folder")
+        check_free(out / f"{stem(path)}.csv", Kind.RESULT, inputs=paths)
+        if report:
+            check_free(out / f"{stem(path)}.html", Kind.PAGE)
 
 
 def _resume(bundle: Bundle, rule: Rule | None, path: Path) -> Iterator[Verdict]:
@@ -65,21 +66,24 @@ def replay(
 ) -> None:
     """Write a result for every file, or for none."""
     model, detector = bundle.model, load_detector(bundle, rule)
-    _check_targets(paths, out)
+    _check_targets(paths, out, report)
     with staging(out) as scratch, threadpool_limits(1):
         for path in paths:
             if path.suffix.lower() == ".json":
                 verdicts, notes = _resume(bundle, rule, path), []
             else:
-                history = read_history([path], options, model.tags, model.period_s)
-                verdicts, notes = judge(detector, history), list(history.notes)
-                if empty := [model.tags[i] for i in np.flatnonzero(np.isnan(history.values).all(axis=0))]:
-                    notes.append(f"no number for {listing(empty)}")
+                history = read_history([path], options, model.tags, model.period_s).with_rates(model.totalizers)
+                verdicts, notes = judge(detector, history), [*history.understood, *history.notes]
+                notes += [
+                    f"{tag} is in {unit}, but the bundle has it in {model.units[tag]}."
+                    for tag, unit in history.units.items()
+                    if fold(unit) != fold(model.units.get(tag, unit))
+                ]
             for note in notes:
-                say(f"{path}: {note}")
+                say(note)
             incidents = Incidents(model, traced=report)
             write_result(
-                scratch / f"{path.stem}.csv",
+                scratch / f"{stem(path)}.csv",
                 model,
                 map(incidents.watch, verdicts),
                 read_advisor(policy, bundle) if policy else None,
@@ -88,4 +92,4 @@ def replay(
             if report:
                 from stillwell.reports.replay import write_replay_report
 
-                write_replay_report(scratch / f"{path.stem}.html", path.name, incidents, notes)
+                write_replay_report(scratch / f"{stem(path)}.html", path.name, incidents, notes)

@@ -9,6 +9,7 @@ import click
 
 from stillwell.cli import PATH, start_logging, until_stopped
 from stillwell.errors import BadInput
+from stillwell.formats.own_files import Kind, check_free
 
 if TYPE_CHECKING:
     from stillwell_sim.emulator import Emulator
@@ -58,8 +59,8 @@ def demo(seconds: float | None, plant: str | None) -> None:
 @control_option
 def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
     """Emulate RTUs on loopback: a built-in plant, or what the file SCENARIO describes."""
-    from stillwell.formats.files import blaming, read_text
-    from stillwell_sim import layout, process
+    from stillwell.formats.files import blaming
+    from stillwell_sim import process
     from stillwell_sim.emulator import Emulator
     from stillwell_sim.scenario import Scenario, read_scenario
 
@@ -73,8 +74,8 @@ def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
             (read_scenario(scenario) if scenario else Scenario()).unrolled().model_copy(update=changes)
         )
         emulator = Emulator(plant)
-    if (target := given["write_site"]) and target.exists() and layout.HEADING not in read_text(target):
-        raise BadInput(f"{target}: was not written by the emulator, and may be a real site's; give another name")
+    if given["write_site"]:
+        check_free(given["write_site"], Kind.SITE)
     if not record:
         start_logging()
         until_stopped(_serve(emulator, **given))
@@ -148,6 +149,8 @@ def bench(scenario: Path, junit: Path | None) -> None:
     from stillwell_sim.process import Process
     from stillwell_sim.scenario import read_scenario
 
+    if junit:
+        check_free(junit, Kind.JUNIT)
     with blaming(scenario):
         emulator = Emulator(Process(read_scenario(scenario)))
         if emulator.process.length == float("inf"):

@@ -16,6 +16,7 @@ from stillwell.formats.bundle import read_bundle
 from stillwell.formats.files import staging
 from stillwell.formats.history.options import Options
 from stillwell.formats.messages import iso
+from stillwell.formats.own_files import Kind, check_free
 from stillwell.formats.site import bundle_of, read_site
 from stillwell.formats.tables import as_text, number_cells, write_readings
 from stillwell_sim.falsifier import Falsifier, Planned
@@ -59,7 +60,9 @@ class Process:
             from stillwell.formats.history.grid import read_history
 
             options = Options(timezone=scenario.timezone)
-            self._history = read_history(scenario.history, options, model.tags, model.period_s).values
+            self._history = (
+                read_history(scenario.history, options, model.tags, model.period_s).with_rates(model.totalizers).values
+            )
             if scenario.seconds and self.length > len(self._history):
                 raise ValueError(f"seconds: the history lasts only {len(self._history) * model.period_s:g} s")
             self.length = min(self.length, len(self._history))
@@ -122,6 +125,7 @@ class Process:
 def record(process: Process, path: Path) -> Path:
     """Write what the RTUs would report, and the truth in a file of its own, whose path is returned."""
     model, truth = process.model, path.with_suffix(".truth.csv")
+    check_free(path, Kind.READINGS, (truth, Kind.TRUTH), process.scenario.history)
     with staging(path.parent) as scratch, (scratch / truth.name).open("w", newline="", encoding="utf-8") as file:
         states = csv.writer(file)
         states.writerow(["time", "attacked", *(f"true.{state}" for state in model.states)])
@@ -133,5 +137,5 @@ def record(process: Process, path: Path) -> Path:
                 states.writerow([iso(time), as_text(attacked), *number_cells(scan.state.tolist())])
                 yield time, scan.values
 
-        write_readings(scratch / path.name, model.tags, readings())
+        write_readings(scratch / path.name, model.tags, model.totalizers, readings())
     return truth

@@ -12,6 +12,7 @@ import click
 from stillwell.cli import PATH, history_options
 from stillwell.errors import BadInput, Unavailable
 from stillwell.formats.history.options import Options
+from stillwell.formats.own_files import Kind, check_free
 from stillwell_sim.cli import known_plant
 
 if TYPE_CHECKING:
@@ -105,9 +106,9 @@ def compare(old: Path, new: Path, files: tuple[Path, ...], options: Options) -> 
     if files and before.model.period_s != after.model.period_s:
         raise BadInput(f"{new}: has another period than {old}, so compare them with no files")
     tags = tuple(dict.fromkeys(before.model.tags + after.model.tags))
-    click.echo(
-        comparing.compare(before, after, [read_history([path], options, tags, after.model.period_s) for path in files])
-    )
+    totalizers = before.model.totalizers + after.model.totalizers
+    histories = [read_history([path], options, tags, after.model.period_s).with_rates(totalizers) for path in files]
+    click.echo(comparing.compare(before, after, histories))
 
 
 @click.command()
@@ -171,6 +172,7 @@ def advise(bundle: Path, costs: Path, out: Path) -> None:
     from stillwell.formats.files import read_toml, staging
     from stillwell_training.game import Costs, Rates, explain, solve
 
+    check_free(out, Kind.POLICY)
     loaded = read_bundle(bundle)
     policy = solve(read_toml(costs, Costs), Rates.of(loaded), loaded.sha256)
     with staging(out.parent) as scratch:

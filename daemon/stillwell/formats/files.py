@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from stillwell.errors import BadInput
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+ENCODINGS = ["utf-8", "windows-1252"]  # in turn, unless a byte order mark says which
 SEPARATORS = (",", ";", "\t", "|")
 LARGEST_SETTINGS = 256 * 2**20  # bytes in a site, scenario, model or bundle file
 
@@ -66,14 +66,21 @@ def read_bytes(path: Path, largest: int = LARGEST_SETTINGS) -> bytes:
         return path.read_bytes()
 
 
+def decoded(content: bytes) -> str:
+    """Text as Windows, a Mac or a spreadsheet saved it."""
+    return UnicodeDammit(content, user_encodings=ENCODINGS).unicode_markup or ""
+
+
+def lines_of(text: str) -> str:
+    """With every line ending in a newline alone."""
+    if "\0" in text:
+        raise ValueError("not a text file; save a spreadsheet as CSV")
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_text(path: Path, largest: int = LARGEST_SETTINGS) -> str:
-    """A text file as Windows, a Mac or a spreadsheet saved it, with every line ending in a newline alone."""
-    matches = from_bytes(read_bytes(path, largest), cp_isolation=ENCODINGS, threshold=1)
-    # Its own ranking can prefer Windows-1252 for UTF-8 with few accents, but text is never valid UTF-8 by chance.
-    text = next((match for match in matches if "utf_8" in match.could_be_from_charset), matches.best())
-    if text is None or "\0" in str(text):
-        raise BadInput(f"{path}: not a text file; save a spreadsheet as CSV")
-    return re.sub("\r+\n?", "\n", str(text))
+    with blaming(path):
+        return lines_of(decoded(read_bytes(path, largest)))
 
 
 def fold(heading: str) -> str:

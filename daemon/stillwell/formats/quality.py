@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
+from unicodedata import normalize
 
 from stillwell.core.values import Status
 
@@ -48,7 +49,7 @@ def whole(code: str) -> int | None:
 
 def grade(code: str, convention: Convention = evident, good: Collection[str] = ()) -> Status:
     """If any codes are given as `good`, no other is."""
-    number, word = whole(code), code.strip().lower()
+    number = whole(word := normalize("NFKC", code).strip().lower())
     if any(word == each.strip().lower() or (number is not None and number == whole(each)) for each in good):
         return Status.OK
     if number is not None:

@@ -33,6 +33,7 @@ class Recording(NamedTuple):
     tags: tuple[str, ...]
     memory: Memory | tuple[Alarm, ...]
     samples: list[Sample]
+    totalizers: tuple[str, ...] = ()  # of which the samples have the rates
 
 
 TYPES: dict[str, Any] = {

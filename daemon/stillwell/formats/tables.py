@@ -1,7 +1,7 @@
 """Small tables for people: CSV in which text stays text, and columns for a terminal."""
 
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stillwell.core.model import Floats
 from stillwell.formats.messages import iso
+from stillwell.formats.totals import RATE_MARK
 
 FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
@@ -28,11 +29,17 @@ def number_cells(numbers: list[float]) -> list[str]:
     return (("%.9g," * len(numbers)) % tuple(numbers)).replace("nan", "").split(",")[:-1]
 
 
-def write_readings(path: Path, tags: Sequence[str], rows: Iterable[tuple[float, Floats]]) -> None:
+def headings(tags: Sequence[str], totalizers: Collection[str]) -> list[str]:
+    return [as_text(tag + RATE_MARK * (tag in totalizers)) for tag in tags]
+
+
+def write_readings(
+    path: Path, tags: Sequence[str], totalizers: Collection[str], rows: Iterable[tuple[float, Floats]]
+) -> None:
     """Times and values, in the plain form that `replay` and `train` read."""
     with path.open("w", newline="", encoding="utf-8") as file:
         out = csv.writer(file)
-        out.writerow(["time", *map(as_text, tags)])
+        out.writerow(["time", *headings(tags, totalizers)])
         out.writerows([iso(time), *number_cells(values.tolist())] for time, values in rows)
 
 

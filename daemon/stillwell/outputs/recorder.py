@@ -35,7 +35,9 @@ class Recorder:
         early = [k for k, (_, samples) in enumerate(parts) if samples[0].time <= onset - LEAD * model.period_s]
         parts = parts[max(early, default=0) :]
         samples = [sample for _, part in parts for sample in part]
-        recording = Recording(self._sha256, self._detector.tuning.rule, model.tags, parts[0][0], samples)
+        recording = Recording(
+            self._sha256, self._detector.tuning.rule, model.tags, parts[0][0], samples, model.totalizers
+        )
         self._save(incident, recording._replace(samples=samples.copy()))
         self._open[incident] = recording, len(samples) + self._after
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 
 from stillwell.core.values import Status
+from stillwell.errors import printable
 from stillwell.field.mqtt import MqttSource
 from stillwell.field.source import Intake, Reading
 from stillwell.field.sparkplug import SparkplugSource
@@ -12,7 +13,7 @@ from stillwell.field.subscription import Subscriber
 from stillwell.field.timeline import Timeline
 from stillwell.formats.site import Site
 from stillwell.formats.tags import MqttTag, SparkplugTag
-from stillwell.probe.lines import PATIENT_PERIOD_S, QUALITIES, Line, Offer, printable
+from stillwell.probe.lines import PATIENT_PERIOD_S, QUALITIES, Line, Offer
 
 LOOK_S = 0.05
 

@@ -5,14 +5,14 @@ import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from stillwell.errors import BadInput
+from stillwell.errors import BadInput, printable
 from stillwell.field.acquisition import need_opcua
 from stillwell.formats.bundle import read_bundle
 from stillwell.formats.site import Site
 from stillwell.formats.tables import aligned
 from stillwell.formats.tags import OpcTag
 from stillwell.probe.broker import listen
-from stillwell.probe.lines import Line, Offer, printable
+from stillwell.probe.lines import Line, Offer
 from stillwell.probe.matching import write_list
 from stillwell.probe.modbus import poll
 

@@ -32,8 +32,3 @@ class Offer(NamedTuple):
     paths: tuple[str, ...]  # the names by which it is known there
     keys: dict[str, str]  # with which a site file reads it
     value: float = math.nan
-
-
-def printable(text: object, most: int = 200) -> str:
-    """What a peer sent, safe for a terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text)[:most])

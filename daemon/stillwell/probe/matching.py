@@ -9,7 +9,7 @@ from pathlib import Path
 from stillwell.errors import listing
 from stillwell.formats.files import staging
 from stillwell.formats.tables import as_text
-from stillwell.probe.lines import Offer, printable
+from stillwell.probe.lines import Offer
 
 COLUMNS = ("tag", "device", "node", "sparkplug", "metric", "totalizer", "found_as")
 MOST_CHOICES = 20
@@ -61,5 +61,5 @@ def write_list(path: Path, tags: Sequence[str], totalizers: Sequence[str], offer
             out.writerow({key: as_text(cell) for key, cell in (cells | offer.keys).items()})
     text = f"{path}: {len(tags) - len(unsure)} of {len(tags)} tags are matched, among {len(offers)} on offer."
     if unsure:
-        text += f"\nFor {printable(listing(unsure), 1000)}, put the name on the right row, in place of its #."
+        text += f"\nFor {listing(unsure)}, put the name on the right row, in place of its #."
     return text, not unsure

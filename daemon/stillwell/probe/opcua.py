@@ -2,11 +2,12 @@
 
 from asyncua import Client, ua
 
+from stillwell.errors import printable
 from stillwell.field.opcua import reading
 from stillwell.field.opcua_session import Credentials, Refused, in_batches, node_id, node_text, session
 from stillwell.formats.site import Site
 from stillwell.formats.tags import OpcTag
-from stillwell.probe.lines import QUALITIES, Line, Offer, printable
+from stillwell.probe.lines import QUALITIES, Line, Offer
 
 MOST_NODES = 500_000
 

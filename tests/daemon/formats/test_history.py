@@ -144,7 +144,10 @@ def test_the_hour_that_autumn_repeats(tmp_path):
         ([*wide()[:9], ["2025-13-45 00:00", "1", "1", "1"], *wide()[9:]], "line 10"),
         ([*wide()[:9], [TIMES[8].isoformat(), "1", "5", "1", "1"]], "line 10: more cells"),
         ([["time", "a", "a"], *(row[:3] for row in wide()[1:])], "names 'a' 2 times"),
-        ([["time", "a"], *([f"2025-01-01 00:00:0{k}", "1"] for k in range(9)), ["2095-01-01 00:00:00", "1"]], "limit"),
+        (
+            [["time", "a"], *([f"2025-01-01 00:00:0{k}", "1"] for k in range(9)), ["2095-01-01 00:00:00", "1"]],
+            "line 11",
+        ),
         ([["just some words"]], "no header row"),
     ],
 )

@@ -13,6 +13,7 @@ from stillwell.formats.bundle import Bundle
 from stillwell.formats.files import staging
 from stillwell.formats.history.grid import read_history
 from stillwell.formats.history.options import Options
+from stillwell.formats.own_files import Kind, check_free
 from stillwell.formats.tables import aligned
 from stillwell.reports.page import Section, cell_text, write_page
 from stillwell_training.learning.bundling import progress_bars
@@ -26,7 +27,7 @@ def plan_for(bundle: Bundle, paths: Sequence[Path], options: Options, seed: int,
     """Given the files that it was trained on, the held-out part is their last quarter."""
     model = bundle.model
     if paths:
-        history = read_history(paths, options, model.tags, model.period_s)
+        history = read_history(paths, options, model.tags, model.period_s).with_rates(model.totalizers)
         try:
             plan = Plan(
                 model,
@@ -44,6 +45,7 @@ def plan_for(bundle: Bundle, paths: Sequence[Path], options: Options, seed: int,
 
 def report(path: Path, title: str, experiment: Callable[[Executor, Progress], list[Section]]) -> str:
     """Run it and write its page. Gives its text and tables."""
+    check_free(path, Kind.PAGE)
     with staging(path.parent) as scratch, workers() as pool, progress_bars() as progress:
         sections = experiment(pool, progress)
         write_page(scratch / path.name, title, sections)

@@ -111,7 +111,10 @@ def _history(
         for each in left
         if each.period.end == np.inf and not each.finding
     ]
-    history = History(tags, times, period_s, values[:, : len(tags)], resolution[: len(tags)], (), tuple(notes))
+    rates = past.layout.totalizers
+    history = History(
+        tags, times, period_s, values[:, : len(tags)], resolution[: len(tags)], (), tuple(notes), {}, rates
+    )
     cleaned, notes = clean(
         history, _meanings(model, tags) | dict(meanings), excluded, [*normal, *(each.period for each in accepted)]
     )

@@ -20,13 +20,14 @@ from stillwell.formats.history.grid import read_history
 from stillwell.formats.history.options import Options
 from stillwell.formats.history.periods import Period, parse_period
 from stillwell.formats.learned_from import HISTORY, LearnedFrom
+from stillwell.formats.own_files import Kind, check_free, is_own
 from stillwell.formats.tables import columns
 from stillwell.formats.tag_list import read_meanings
 from stillwell.localizer import shipped_networks
 from stillwell_training.learning.history import FEWEST_SAMPLES, Cleaned, clean, within
 from stillwell_training.learning.plans import Plan, learned_plan
 from stillwell_training.learning.relations import learn_model
-from stillwell_training.learning.report import gist, write_report
+from stillwell_training.learning.report import REPORT, gist, write_report
 from stillwell_training.learning.screening import screen
 from stillwell_training.learning.sources import HELD_OUT, split
 from stillwell_training.learning.trials import Job, affordable, try_out, usual_bounds
@@ -40,8 +41,9 @@ Train = Callable[[Plan, Executor, Progress], tuple[dict[str, bytes], dict[str, J
 def check_target(out: Path) -> None:
     """Before the minutes of training, and not after."""
     with blaming(out):
-        if out.exists() and not (out / MANIFEST).is_file() and any(out.iterdir()):
+        if out.exists() and not is_own(out / MANIFEST, Kind.MANIFEST) and any(out.iterdir()):
             raise ValueError("holds other files; give --out a new folder, or an old bundle to replace")
+    check_free(out / REPORT, Kind.PAGE)
 
 
 def periods_of(option: str, texts: Sequence[str], options: Options, times: Floats | None = None) -> list[Period]:

@@ -40,6 +40,7 @@ class Cleaned:
     times: Floats
     changes: tuple[float, ...] = ()  # the times at which the plant changed for good, or may have
     normal: tuple[Period, ...] = ()  # that an engineer has accepted
+    totalizers: tuple[str, ...] = ()
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -115,6 +116,13 @@ def clean(
 ) -> tuple[Cleaned, list[str]]:
     """With notes on the data. Raises ValueError if it cannot support a model. Changes the history's values."""
     values, tags, meant = history.values, history.tags, _match(meanings, history.tags)
+    totals = [
+        tag
+        for tag, meaning, column in zip(tags, meant, values.T, strict=True)
+        if meaning.totalizer
+        or (meaning.totalizer is None and not (meaning.role or meaning.critical) and counts_up(column))
+    ]
+    history = history.with_rates(totals)
     values[within(history.times, excluded)] = np.nan
     samples = np.cumsum(~np.isnan(values[::-1]).all(axis=1))[::-1]  # from each row on
     sensors, inputs, statuses = list[int](), list[int](), dict[str, tuple[float, float]]()
@@ -122,18 +130,18 @@ def clean(
     for k, (tag, meaning, column) in enumerate(zip(tags, meant, values.T, strict=True)):
         if meaning.role == "ignore":
             continue
-        levels = None if meaning.role == "sensor" else two_values(column)
+        levels = None if meaning.role == "sensor" or tag in history.totalizers else two_values(column)
         bad, known = _clean(column, meaning, levels), ~np.isnan(column)
         present = known.sum() / max(samples[known.argmax() * (known.sum() >= FEWEST_SAMPLES)], 1)  # it may be a new tag
-        setting = not (meaning.role or meaning.critical or levels) and is_setting(column)
+        setting = not (meaning.role or meaning.critical or levels or tag in history.totalizers) and is_setting(column)
         if present < LEAST_PRESENT and (meaning.role or meaning.critical):
             raise ValueError(
                 f"{tag} has a usable value in only {present:.0%} of the samples; check its range, or ignore it"
             )
         if present < LEAST_PRESENT:
             faults.setdefault("Left out, as most of their values are missing or text", []).append(tag)
-        elif counts_up(column) and not (meaning.role or meaning.critical):
-            faults.setdefault("Left out, as they only count up", []).append(tag)
+        elif tag in totals and np.ptp(np.nanquantile(column, [0.05, 0.95])) <= 1e-6 * np.nanmedian(column) > 0:
+            faults.setdefault("Left out, as they only count rows or time", []).append(tag)
         else:
             try:
                 check_name(tag)
@@ -142,6 +150,11 @@ def clean(
             (inputs if levels or setting or meaning.role == "input" else sensors).append(k)
             statuses |= {tag: levels} if levels else {}
             for shows, fault, text in (
+                (
+                    tag in totals,
+                    "Running totals, so their rates are learned; give them totalizer = true in the site file",
+                    tag,
+                ),
                 (bad, "Impossible values were left out", f"{tag} ({bad})"),
                 (
                     setting,
@@ -184,7 +197,12 @@ def clean(
         normal=tuple(normal),
         critical=np.array([meaning.critical for meaning in meant[:m]]),
         statuses=statuses,
-        units={name: x.unit for name, x in zip(names, meant, strict=True) if x.unit},
+        units={name: unit for name, x in zip(names, meant, strict=True) if (unit := x.unit or history.units.get(name))},
+        totalizers=tuple(tag for tag in names if tag in history.totalizers),
         ranges={name: (x.min, x.max) for name, x in zip(names, meant, strict=True) if (x.min, x.max) != (None, None)},
     )  # fmt: skip
-    return cleaned, [*history.notes, *(f"{fault}: {listing(which, 30)}." for fault, which in faults.items())]
+    return cleaned, [
+        *history.understood,
+        *history.notes,
+        *(f"{fault}: {listing(which, 30)}." for fault, which in faults.items()),
+    ]

@@ -164,6 +164,7 @@ def learn_model(history: Cleaned) -> LearnedModel:
         noise=noise,
         critical=history.critical,
         units=history.units,
+        totalizers=history.totalizers,
         ranges=history.ranges,
         statuses=statuses,
     )  # fmt: skip

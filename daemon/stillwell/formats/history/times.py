@@ -1,6 +1,8 @@
 """Times as exports spell them, as microseconds since 1970."""
 
+import re
 import zoneinfo
+from functools import cache
 from typing import get_args
 
 import numpy as np
@@ -106,12 +108,44 @@ def _choose(readings: pl.DataFrame, texts: pl.Series, parts: pl.DataFrame) -> pl
     raise ValueError(f"the date in {example!r} can be read in more than one way; add {choices}")
 
 
+def zone_in(heading: str, title: str, given: str | None) -> str | None:
+    """The zone that a time column's heading names, or a title's line on the zone; or else the one `given`.
+
+    It is a zone's name, or an offset such as UTC-05:00.
+    """
+    lines = [heading, *re.findall(r"(?i)(?:time ?zone|zeitzone)(.*)", title)]
+    for text in (line.replace("_", " ") if "/" not in line else line for line in lines):
+        if names := [name for name in re.findall(r"[A-Z]\w+(?:/[\w+-]+)+", text) if name in _zones()]:
+            return str(names[0])
+        offset = re.search(r"(?i)(?<![a-z])(?:gmt|utc)(?![a-z])\s*(?:([+\u2212-])\s*(\d\d?):?(\d\d)?)?", text)
+        # An abbreviation, or a Windows zone's label, does not say whether the clocks change in summer.
+        vague = re.search(r"\b(?:[ECMP][SD]?T|[CEW]ES?T|MES?Z|BST|IST|JST|A[ECW][SD]T|NZ[SD]T)\b|\d\) [A-Z]\w+", text)
+        if vague and not given:
+            raise ValueError(
+                f"its times are in {text.strip(' :,;=')!r}; add --timezone with a name such as Europe/Berlin"
+            )
+        if offset and not vague:
+            return (
+                f"UTC{offset[1].replace(chr(0x2212), '-')}{int(offset[2]):02}:{offset[3] or '00'}"
+                if offset[1]
+                else "UTC"
+            )
+    return given
+
+
+@cache
+def _zones() -> set[str]:
+    return zoneinfo.available_timezones()
+
+
 def to_utc(local: pl.Series, zone: str) -> pl.Series:
     """One tag's local times, in the file's order. Null where the clocks skipped the time.
 
     In the hour that autumn repeats, a time belongs to the second pass if the file has already been there.
     """
-    if zone not in zoneinfo.available_timezones():
+    if offset := re.fullmatch(r"UTC([+-])(\d\d):(\d\d)", zone):
+        return local - int(f"{offset[1]}1") * (60 * int(offset[2]) + int(offset[3])) * 60 * SECOND
+    if zone not in _zones():
         raise ValueError(f"--timezone {zone!r} is not a zone name such as Europe/Berlin")
     backwards = (local.diff() < 0).sum() > (local.diff() > 0).sum()
     ordered = local.reverse() if backwards else local
