@@ -9,7 +9,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 demo: .venv/has-demo
 	$(BIN)/stillwell demo $(ARGS)
 
-test: .venv/has-dev .venv/peers
+test: .venv/has-dev .venv/peers .venv/axe
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/has-dev
@@ -43,3 +43,7 @@ $(BIN)/pip:
 # pysparkplug needs an older paho, so the tests run it as a process of its own.
 .venv/peers: | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-warn-conflicts --target $@ pysparkplug==0.6.1
+
+# It checks that the pages are accessible. Without npm, that test is skipped.
+.venv/axe: | $(BIN)/pip
+	! command -v npm >/dev/null || npm install --silent --prefix $@ axe-core@4.14.1

@@ -34,6 +34,11 @@ services:
     image: prom/prometheus:v3.5.0
     volumes: ["./prometheus:/etc/prometheus:ro"]
 
+  alertmanager:
+    image: prom/alertmanager:v0.28.1
+    ports: ["127.0.0.1:9093:9093"]
+    volumes: ["./prometheus/alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro"]
+
   grafana:
     image: grafana/grafana:12.1.0
     ports: ["127.0.0.1:3000:3000"]

@@ -61,7 +61,11 @@ class Daemon(ExitStack):
         """From the present row up to that one. Gives the verdicts."""
         order, verdicts = [names.index(tag) for tag in self.board.site.order(self.board.model)], []
         while self.row < until:
-            verdicts.append(self.watch.judge(Sample.of(self.start + self.row * PERIOD_S, values[self.row, order])))
+            verdicts.append(
+                self.watch.judge(
+                    Sample.of(self.start + self.row * PERIOD_S / self.board.site.speed, values[self.row, order])
+                )
+            )
             self.row += 1
         self.board.archive.flush()
         return verdicts

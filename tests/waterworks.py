@@ -25,7 +25,7 @@ def history(length, seed=0, weak_from=None):
 
 
 def export(path, values, tags=TAGS, period=3600):
-    write_readings(path, tags, ((START + period * t, row) for t, row in enumerate(values)))
+    write_readings(path, tags, (), ((START + period * t, row) for t, row in enumerate(values)))
     return path
 
 

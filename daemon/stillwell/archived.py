@@ -14,7 +14,7 @@ from stillwell.core.values import ATTACK_ALARMS, Codes
 from stillwell.formats.archive import ARCHIVE, KINDS, MAINTAINED, NEAR, SUSPECT, ArchiveFile, Chunk, Layout
 from stillwell.formats.database import opened
 from stillwell.formats.files import staging
-from stillwell.formats.history.periods import Period
+from stillwell.formats.logbook import Period
 from stillwell.formats.messages import iso
 from stillwell.formats.own_files import Kind, check_free
 from stillwell.formats.replay_result import WORDS, stamps

@@ -19,7 +19,7 @@ from stillwell.errors import BadInput, Unavailable
 from stillwell.formats.history.options import DateOrder, Options
 
 if TYPE_CHECKING:
-    from stillwell.formats.history.periods import Period
+    from stillwell.formats.logbook import Period
 
 PLUGINS = "stillwell.commands"  # the entry points through which the emulator and training add theirs
 Result = TypeVar("Result")
@@ -171,7 +171,8 @@ def registers(site: Path) -> None:
 @click.option("--out", type=PATH, metavar="DIR", default=".", help="Where to export.")
 def alarms(site: Path, as_json: bool, incident: int | None, out: Path, **wanted: Any) -> None:
     """List or export the incidents of SITE: a site file, or its state_dir."""
-    from stillwell.incidents import Filter, export_incident, list_incidents
+    from stillwell.formats.incident import Filter
+    from stillwell.incidents import export_incident, list_incidents
 
     if incident is None:
         click.echo(list_incidents(_state_dir(site), Filter(**wanted), as_json))

@@ -47,6 +47,7 @@ class Display:
         self._onset: float | None = None
         for alarm in (each for each in standing if each.kind is AlarmKind.DISPLAY_MISMATCH):
             self._latches.active, self._onset = np.isin(self.tags, alarm.tags), alarm.onset
+            self._latches.onset[:] = alarm.onsets_of(self.tags)
         self.release(np.isin(self.tags, site.out_of_service))
 
     def release(self, which: Mask) -> None:
@@ -78,7 +79,14 @@ class Display:
             self._onset = None
             return ()
         self._onset = self._onset or float(self._latches.onset[which].min())
-        return (Alarm(AlarmKind.DISPLAY_MISMATCH, self._onset, tuple(self.tags[i] for i in which)),)
+        return (
+            Alarm(
+                AlarmKind.DISPLAY_MISMATCH,
+                self._onset,
+                tuple(self.tags[i] for i in which),
+                onsets=tuple(self._latches.onset[which].tolist()),
+            ),
+        )
 
 
 def _rounding(values: Floats) -> Floats:

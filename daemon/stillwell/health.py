@@ -9,17 +9,18 @@ import numpy as np
 from stillwell.archived import Past, last_time, read_past
 from stillwell.core.model import Floats
 from stillwell.drift import Drift, Residuals, drifts, medians, residuals
+from stillwell.equations import amount
 from stillwell.errors import BadInput, listing
 from stillwell.formats.archive import MAINTAINED, SUSPECT
 from stillwell.formats.bundle import Bundle
 from stillwell.formats.files import staging
-from stillwell.formats.history.periods import Period
 from stillwell.formats.learned_from import read_learned_from
-from stillwell.formats.messages import minute
+from stillwell.formats.logbook import Period
+from stillwell.formats.messages import duration, minute
 from stillwell.formats.own_files import Kind, check_free
 from stillwell.formats.site import Site
 from stillwell.formats.tables import as_text
-from stillwell.reports.page import Row, Section, duration, write_page
+from stillwell.reports.page import Row, Section, write_page
 
 USUAL_S, WEEK_S = 28 * 86_400, 7 * 86_400
 # What calls for attention. An instrument's need is its largest figure over the one here.
@@ -62,10 +63,9 @@ def _stuck(column: Floats, patience: float) -> float:
 
 def _calibrate(bundle: Bundle, drift: Drift) -> str:
     model, tag = bundle.model, bundle.model.sensors[drift.sensor]
-    amount = f"{abs(drift.size):.2g} {model.units.get(tag, '')}".strip()
     others = drift.others(model)
     doubt = f" If it is right, look at {listing(others)}." if others else ""
-    return f"Calibrate: it reads {amount} {'high' if drift.size > 0 else 'low'}.{doubt}"
+    return f"Calibrate: it reads {amount(model, tag, abs(drift.size))} {'high' if drift.size > 0 else 'low'}.{doubt}"
 
 
 def _instruments(bundle: Bundle, past: Past, drifted: list[Drift], resting: tuple[str, ...]) -> list[Health]:

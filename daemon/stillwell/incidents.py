@@ -3,90 +3,19 @@
 import json
 import math
 import time
-from collections.abc import Collection
-from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
 
 from stillwell.core.values import ATTACK_ALARMS
 from stillwell.errors import listing
 from stillwell.formats.database import opened
 from stillwell.formats.files import staging
-from stillwell.formats.history.periods import Period
+from stillwell.formats.incident import Filter, Incident, read_incidents
 from stillwell.formats.journal import JOURNAL, JournalFile
-from stillwell.formats.logbook import MAINTENANCE, UNMARKED, Finding, Found, signed
-from stillwell.formats.messages import Message, iso, minute, seconds_of
+from stillwell.formats.logbook import Finding, Found, signed
+from stillwell.formats.messages import iso, minute
 from stillwell.formats.own_files import Kind, check_free
 from stillwell.formats.recording import parse_recording
 from stillwell.formats.tables import aligned, write_readings
-
-
-class Incident(NamedTuple):
-    """One alarm from its raising to its clearing, or one job of maintenance, which has no number."""
-
-    number: int | None
-    kind: str
-    period: Period  # from its onset; it has no end while it stands
-    events: list[Message]
-    finding: Finding | None = None
-
-    @property
-    def tags(self) -> list[str]:
-        return list(dict.fromkeys(tag["name"] for event in self.events for tag in event["tags"]))
-
-    @property
-    def near(self) -> list[str]:
-        return list(dict.fromkeys(tag for event in self.events for tag in event.get("near", ())))
-
-    @property
-    def found(self) -> str:
-        return self.finding.finding if self.finding else UNMARKED
-
-
-class Filter(NamedTuple):
-    """An empty collection lets everything through."""
-
-    period: Period
-    tags: Collection[str]
-    kinds: Collection[str]
-    findings: Collection[str]
-
-    def passes(self, incident: Incident) -> bool:
-        involved = {tag.casefold() for tag in incident.tags + incident.near}
-        return (
-            incident.period.start <= self.period.end
-            and incident.period.end >= self.period.start
-            and (not self.tags or any(tag.casefold() in involved for tag in self.tags))
-            and (not self.kinds or incident.kind in self.kinds)
-            and (not self.findings or (incident.number is not None and incident.found in self.findings))
-        )
-
-
-def read_incidents(state_dir: Path) -> list[Incident]:
-    """In the order in which they were raised."""
-    with opened(JournalFile, state_dir / JOURNAL) as file:
-        events, findings, maintenance = file.events(), file.findings(), file.maintenance()
-    grouped: dict[int, list[Message]] = {}
-    for event in events:
-        grouped.setdefault(event["incident"], []).append(event)
-    found = []
-    for number, its in grouped.items():
-        period = Period(
-            seconds_of(its[0]["onset"]), seconds_of(its[-1]["time"]) if its[-1]["event"] == "cleared" else math.inf
-        )
-        found.append(Incident(number, its[0]["alarm"], period, its, findings.get(number)))
-    for (start, end, note, user), jobs in groupby(maintenance, lambda work: work[1:]):
-        job: Message = {"id": None, "incident": None, "event": MAINTENANCE, "alarm": MAINTENANCE, "time": iso(start)}
-        job |= {
-            "onset": iso(start),
-            "end": iso(end),
-            "tags": [{"name": work.tag} for work in jobs],
-            "note": note,
-            "user": user,
-        }
-        place = next((k for k, each in enumerate(found) if each.events[0]["time"] > iso(start)), len(found))
-        found.insert(place, Incident(None, MAINTENANCE, Period(start, end), [job]))
-    return found
 
 
 def _row(incident: Incident) -> tuple[str, ...]:

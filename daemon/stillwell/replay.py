@@ -19,7 +19,8 @@ from stillwell.formats.policy import read_advisor
 from stillwell.formats.recording import read_recording
 from stillwell.formats.replay_result import write_result
 from stillwell.localizer import load_detector
-from stillwell.reports.incidents import Incidents
+from stillwell.reports.replay import write_replay_report
+from stillwell.reports.stretches import Stretches
 
 
 def judge(detector: Detector, history: History) -> Iterator[Verdict]:
@@ -41,7 +42,7 @@ def _check_targets(paths: Sequence[Path], out: Path, report: bool) -> None:
             check_free(out / f"{stem(path)}.html", Kind.PAGE)
 
 
-def _resume(bundle: Bundle, rule: Rule | None, path: Path) -> Iterator[Verdict]:
+def _resume(bundle: Bundle, rule: Rule | None, path: Path) -> tuple[Detector, Iterator[Verdict]]:
     """An exported incident goes on from the memory that the daemon had, and so gives the same verdicts."""
     recording = read_recording(path)
     if recording.bundle_sha256 != bundle.sha256:
@@ -51,7 +52,7 @@ def _resume(bundle: Bundle, rule: Rule | None, path: Path) -> Iterator[Verdict]:
         detector.restart(recording.memory)
     else:
         detector.memory = recording.memory
-    return map(detector.step, recording.samples)
+    return detector, map(detector.step, recording.samples)
 
 
 def replay(
@@ -65,15 +66,15 @@ def replay(
     say: Callable[[str], None],
 ) -> None:
     """Write a result for every file, or for none."""
-    model, detector = bundle.model, load_detector(bundle, rule)
+    model, fresh = bundle.model, load_detector(bundle, rule)
     _check_targets(paths, out, report)
     with staging(out) as scratch, threadpool_limits(1):
         for path in paths:
             if path.suffix.lower() == ".json":
-                verdicts, notes = _resume(bundle, rule, path), []
+                (detector, verdicts), notes = _resume(bundle, rule, path), []
             else:
                 history = read_history([path], options, model.tags, model.period_s).with_rates(model.totalizers)
-                verdicts, notes = judge(detector, history), [*history.understood, *history.notes]
+                detector, verdicts, notes = fresh, judge(fresh, history), [*history.understood, *history.notes]
                 notes += [
                     f"{tag} is in {unit}, but the bundle has it in {model.units[tag]}."
                     for tag, unit in history.units.items()
@@ -81,7 +82,7 @@ def replay(
                 ]
             for note in notes:
                 say(note)
-            incidents = Incidents(model, traced=report)
+            incidents = Stretches(detector, traced=report)
             write_result(
                 scratch / f"{stem(path)}.csv",
                 model,
@@ -90,6 +91,4 @@ def replay(
             )
             say(f"{path}: {incidents.qualities.total()} samples, {incidents.summary}")
             if report:
-                from stillwell.reports.replay import write_replay_report
-
                 write_replay_report(scratch / f"{stem(path)}.html", path.name, incidents, notes)

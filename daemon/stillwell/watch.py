@@ -13,17 +13,20 @@ from stillwell.core.detector import Memory
 from stillwell.core.model import HORIZON, some
 from stillwell.core.values import ATTACK_ALARMS, DETECTED, Alarm, AlarmKind, Sample, Status, Verdict
 from stillwell.display import Display
+from stillwell.evidence import alarm_event
 from stillwell.field.assembler import gain
 from stillwell.formats.archive import Entry, layout_for
-from stillwell.formats.messages import alarm_message, alarm_of, changes, iso, seconds_of
+from stillwell.formats.messages import Message, alarm_of, changes, iso, known, seconds_of
 from stillwell.formats.policy import read_advisor
 from stillwell.formats.recording import Recording
 from stillwell.formats.register_map import RegisterMap, read_register_map
 from stillwell.formats.site import bundle_of, read_site
 from stillwell.formats.tables import columns
+from stillwell.formats.tags import device_of
 from stillwell.localizer import load_detector
 from stillwell.outputs.board import Board
 from stillwell.outputs.recorder import Recorder
+from stillwell.pace import Pace
 
 log = logging.getLogger(__name__)
 
@@ -80,16 +83,17 @@ class Watch:
             layout.bundle_sha256, detector.tuning.rule, layout.tags, deepcopy(detector.memory), list(self._recent)
         )
 
-    def _adopt(self, settings: Settings, known: Recording | None) -> None:
+    def _adopt(self, settings: Settings, last: Recording | None) -> None:
         board, site, bundle, detector = self._board, settings.site, settings.bundle, settings.detector
-        self._detector, model = detector, bundle.model
+        self._detector, model, midnight = detector, bundle.model, time.time() // 86_400 * 86_400
+        self._to_plant, self._to_clock = Pace(midnight, site.speed), Pace(midnight, 1 / site.speed)
         steps = {tag: site.tags[tag].step * gain(site.tags[tag], model.period_s) for tag in site.order(model)}
         rates = tuple(tag for tag in steps if site.tags[tag].totalizer or tag in model.totalizers)
         self._layout = layout_for(model, steps, rates, site.speed, bundle.sha256)
         self._display = Display(site, model, self._announced)
-        self._recent = deque(_rearranged(known.samples, known.tags, self._layout.tags) if known else (), RECENT)
-        if not self._go_on(known):
-            detector.restart(self._announced)
+        self._recent = deque(_rearranged(last.samples, last.tags, self._layout.tags) if last else (), RECENT)
+        if not self._go_on(last):
+            detector.restart(self._to_plant.alarms(self._announced))
             self._warm_up()
         detector.release(site.out_of_service)
         self._resumed, self._remembered, self._maintained = True, time.monotonic(), frozenset[str]()
@@ -98,17 +102,22 @@ class Watch:
         if bundle.sha256 != board.bundle.sha256:
             board.latest = None
             board.trend.clear()
-        board.site, board.bundle, board.alarms = site, bundle, detector.alarms + self._display.alarms
+            board.moment.clear()
+        board.site, board.bundle, board.alarms = (
+            site,
+            bundle,
+            self._to_clock.alarms(detector.alarms) + self._display.alarms,
+        )
         board.readings, board.shown = {}, {}
         board.journal.most_bytes = site.journal_mb * 2**20
         board.archive.days, board.archive.megabytes = site.archive_days, site.archive_mb
         board.advise_by(settings.advisor)
 
-    def _go_on(self, known: Recording | None) -> bool:
+    def _go_on(self, last: Recording | None) -> bool:
         """From a memory of this bundle, unless a crash has left it older than the journal's alarms."""
-        if not (known and known.bundle_sha256 == self._layout.bundle_sha256 and isinstance(known.memory, Memory)):
+        if not (last and last.bundle_sha256 == self._layout.bundle_sha256 and isinstance(last.memory, Memory)):
             return False
-        self._detector.memory = known.memory
+        self._detector.memory = last.memory
         return not changes(tuple(each for each in self._announced if each.kind in DETECTED), self._detector.alarms)
 
     def _warm_up(self) -> None:
@@ -127,10 +136,10 @@ class Watch:
         """Tell the detector of the samples that it has missed."""
         if self._recent:
             missed = round((now - self._recent[-1].time) * self._layout.speed / self._layout.period_s) - 1
-            self._detector.skip(missed if missed >= -1 else UNKNOWN_GAP, now)
+            self._detector.skip(missed if missed >= -1 else UNKNOWN_GAP, self._to_plant.time(now))
 
     def _for_model(self, sample: Sample) -> Sample:
-        return _first(sample, len(self._detector.model.tags))
+        return self._to_plant.sample(_first(sample, len(self._detector.model.tags)))
 
     def _less_maintained(self, sample: Sample) -> Sample:
         """A tag that is being worked on is missing, whatever it reads or fails to."""
@@ -157,6 +166,9 @@ class Watch:
         self._recorder.coming(sample := self._for_model(self._recent[-1]))
         started = time.perf_counter()
         verdict = self._detector.step(sample)
+        verdict = verdict._replace(
+            sample=verdict.sample._replace(time=read.time), alarms=self._to_clock.alarms(verdict.alarms)
+        )
         if len(shown):
             self._display.step(read.time, self._recent[-1].values, shown)
             verdict = verdict._replace(alarms=verdict.alarms + self._display.alarms)
@@ -170,13 +182,19 @@ class Watch:
             self._remembered = time.monotonic()
         return verdict
 
+    def _more(self, alarm: Alarm) -> dict[str, Message]:
+        if alarm.kind is AlarmKind.DISPLAY_MISMATCH:
+            return {tag: {"shown": known(value)} for tag, value in self._board.shown.items()}
+        places = self._board.site.tags
+        return {tag: {"device": device_of(places[tag])} for tag in alarm.tags if tag in places}
+
     def _announce(self, verdict: Verdict) -> None:
         bundle = self._board.bundle
         for change, alarm in changes(self._announced, verdict.alarms):
             log.warning("%s %s %s", alarm.kind, change, " ".join(alarm.tags + alarm.near))
-            message = alarm_message(bundle.model, alarm, verdict, self._board.readings, self._board.shown)
+            message = alarm_event(change, alarm, self._detector, verdict, self._board.readings, self._more(alarm))
             message |= {"advice": advice.value} if (advice := self._board.advice) else {}
-            event = self._board.journal.add({"event": change} | message | {"bundle_sha256": bundle.sha256})
+            event = self._board.journal.add(message | {"bundle_sha256": bundle.sha256})
             if change == "raised":
-                self._recorder.raised(event["incident"], alarm.onset)
+                self._recorder.raised(event["incident"], self._to_plant.time(alarm.onset))
         self._announced = verdict.alarms

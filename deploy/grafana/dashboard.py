@@ -1,5 +1,6 @@
 """Prints stillwell.json, built with Grafana's own schema so that a wrong option is an error here."""
 
+from grafana_foundation_sdk.builders import common as options
 from grafana_foundation_sdk.builders import dashboard, prometheus, stat, statetimeline, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import common
@@ -16,8 +17,8 @@ def query(expression: str, legend: str = "") -> prometheus.Dataquery:
 
 def words(*meanings: tuple[str, str]) -> list[kinds.ValueMapping]:
     """The text and colour of 0, 1, ...: grey for the normal, and never colour alone."""
-    options = {str(k): kinds.ValueMappingResult(text=text, color=color) for k, (text, color) in enumerate(meanings)}
-    return [kinds.ValueMap(options=options)]
+    texts = {str(k): kinds.ValueMappingResult(text=text, color=color) for k, (text, color) in enumerate(meanings)}
+    return [kinds.ValueMap(options=texts)]
 
 
 def now(title: str, expression: str) -> stat.Panel:
@@ -29,6 +30,7 @@ def now(title: str, expression: str) -> stat.Panel:
 
 def trend(title: str, *queries: prometheus.Dataquery) -> timeseries.Panel:
     panel = timeseries.Panel().title(title).datasource(SOURCE).span(12).height(8)
+    panel.legend(options.VizLegendOptions().show_legend(True).display_mode(common.LegendDisplayMode.LIST))
     for name, each in zip("ABCD", queries, strict=False):
         panel.with_target(each.ref_id(name))
     return panel
@@ -77,12 +79,29 @@ def build() -> dashboard.Dashboard:
             query(f"stillwell_sensor_reading{sensor} + stillwell_sensor_bound{sensor}", "measured + bound"),
             query(f"stillwell_sensor_reading{sensor} - stillwell_sensor_bound{sensor}", "measured - bound"),
         ),
+        timeline(
+            "Incidents",
+            query(f"max by (incident, alarm) (stillwell_incident_info{{{SITE}}})", "{{incident}} {{alarm}}"),
+            "",
+            "ACTIVE",
+        ),
+        trend(
+            "Bounds: the largest lie that could be unnoticed",
+            query(f"topk(10, stillwell_sensor_bound{{{SITE}}})", "{{sensor}}"),
+        ),
         trend("All estimates", query(f"stillwell_estimate{{{SITE}}}", "{{state}}")),
         trend(
             "Samples and losses, each second",
             query(f"rate(stillwell_samples_total{{{SITE}}}[$__rate_interval])", "samples"),
             query(f"rate(stillwell_incomplete_samples_total{{{SITE}}}[$__rate_interval])", "incomplete"),
             query(f"sum(rate(stillwell_dropped_total{{{SITE}}}[$__rate_interval]))", "dropped"),
+        ),
+        timeline("All sites: alarms", query("max by (site) (stillwell_alarm_active)", "{{site}}"), "clear", "ACTIVE"),
+        timeline(
+            "All sites: daemons",
+            query('1 - (min by (site) (stillwell_healthy) or min by (site) (up{job="stillwell"}))', "{{site}}"),
+            "live",
+            "NOT LIVE",
         ),
     ):
         board.with_panel(panel)

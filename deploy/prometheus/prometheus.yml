@@ -4,6 +4,10 @@ global:
 
 rule_files: [rules.yml]
 
+alerting:
+  alertmanagers:
+    - static_configs: [{ targets: ["alertmanager:9093"] }]
+
 scrape_configs:
   # The rules and the dashboard need this job name, and a `site` label on each daemon.
   - job_name: stillwell

@@ -7,14 +7,14 @@ tests:
     interval: 1m
     input_series:
       - { series: 'up{job="stillwell", site="a"}', values: 1x20 }
-      - { series: 'stillwell_alarm_active{site="a", alarm="sensor_inconsistent"}', values: 0 1 0x18 }
-      - { series: 'stillwell_alarm_active{site="a", alarm="process_mismatch"}', values: 0 1 0x18 }
-      - { series: 'stillwell_alarm_active{site="a", alarm="blind"}', values: 0 1 0x18 }
-      - { series: 'stillwell_alarm_active{site="a", alarm="link_lost"}', values: 0 1 0x18 }
+      - { series: 'stillwell_incident_info{site="a", incident="7", alarm="sensor_inconsistent"}', values: _ 1 stale }
+      - { series: 'stillwell_incident_info{site="a", incident="7", alarm="process_mismatch"}', values: _ 1 stale }
+      - { series: 'stillwell_incident_info{site="a", incident="7", alarm="blind"}', values: _ 1 stale }
+      - { series: 'stillwell_incident_info{site="a", incident="7", alarm="link_lost"}', values: _ 1 stale }
       - { series: 'stillwell_journal_fault{site="a"}', values: 0 1 0x18 }
       - { series: 'stillwell_reload_failed{site="a"}', values: 0x2 1x18 }
     promql_expr_test:
-      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 3m, exp_samples: [] }
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 5m, exp_samples: [] }
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 1m
         exp_samples:
@@ -40,10 +40,10 @@ tests:
         eval_time: 3m
         exp_samples: [{ labels: '{site="down"}', value: 1 }, { labels: '{site="stuck"}', value: 1 }]
 
-  - name: a model is stale only once it has fitted badly for days
+  - name: a model is stale only once it has fitted badly for days, whatever one scrape misses
     interval: 5m
     input_series:
-      - { series: 'stillwell_model_fit_ratio{site="stale"}', values: 2.5x700 }
+      - { series: 'stillwell_model_fit_ratio{site="stale"}', values: 2.5x400 stale 2.5x300 }
       - { series: 'stillwell_model_fit_ratio{site="incident"}', values: 4x280 1x420 }
     promql_expr_test:
       - expr: count by (site) (ALERTS{alertname="StillwellModelNoLongerFits", alertstate="firing"})

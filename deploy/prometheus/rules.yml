@@ -1,43 +1,64 @@
 # docs/alarms.md says what to do about each. The daemon has debounced its own alarms, so those have no `for`.
+# `keep_firing_for` and `last_over_time` carry an alert across a failed scrape. They need Prometheus 2.42.
 groups:
   - name: stillwell
     rules:
       - alert: StillwellSensorInconsistent
-        expr: stillwell_alarm_active{alarm="sensor_inconsistent"} == 1
+        expr: stillwell_incident_info{alarm="sensor_inconsistent"} == 1
+        keep_firing_for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.site }}: some readings disagree with the rest and with the model"
+          summary: >-
+            {{ $labels.site }}: {{ $labels.tag }} disagrees with the rest. It reads
+            {{ with printf "stillwell_sensor_reading{instance=%q, sensor=%q}" $labels.instance $labels.tag | query }}
+            {{- . | first | value | printf "%.5g" }}{{ else }}unknown{{ end }}, and
+            {{ with printf "stillwell_sensor_expected{instance=%q, sensor=%q}" $labels.instance $labels.tag | query }}
+            {{- . | first | value | printf "%.5g" }}{{ else }}unknown{{ end }} is expected.
+          page: &page "{{ with $labels.url }}{{ . }}{{ else }}http://{{ $labels.instance }}/incident/{{ $labels.incident }}{{ end }}"
+
+      - alert: StillwellDisplayMismatch
+        expr: stillwell_incident_info{alarm="display_mismatch"} == 1
+        keep_firing_for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: >-
+            {{ $labels.site }}: {{ $labels.tag }} reads
+            {{ with printf "stillwell_display_field{instance=%q, tag=%q}" $labels.instance $labels.tag | query }}
+            {{- . | first | value | printf "%.5g" }}{{ else }}unknown{{ end }}, but the HMI shows
+            {{ with printf "stillwell_display_shown{instance=%q, tag=%q}" $labels.instance $labels.tag | query }}
+            {{- . | first | value | printf "%.5g" }}{{ else }}unknown{{ end }}.
+          page: *page
 
       - alert: StillwellProcessMismatch
-        expr: stillwell_alarm_active{alarm="process_mismatch"} == 1
+        expr: stillwell_incident_info{alarm="process_mismatch"} == 1
+        keep_firing_for: 1m
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.site }}: the plant departs from its model, and no sensor explains it"
+          page: *page
 
-      - alert: StillwellDisplayMismatch
-        expr: stillwell_display_mismatch == 1
+      - alert: StillwellBlind
+        expr: stillwell_incident_info{alarm="blind"} == 1
+        keep_firing_for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.site }}: the HMI shows another value for {{ $labels.tag }} than the field gives"
+          summary: "{{ $labels.site }}: nothing is being checked"
+          page: *page
+
+      - alert: StillwellReadingsMissing
+        expr: stillwell_incident_info{alarm=~"instrument_fault|link_lost"} == 1
+        keep_firing_for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.site }}: {{ $labels.alarm }}"
+          page: *page
 
       - alert: StillwellDisplayUnread
-        expr: stillwell_display_unread_tags > 0
+        expr: last_over_time(stillwell_display_unread_tags[5m]) > 0
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.site }}: what the HMI shows cannot be read, so it is not being checked"
-
-      - alert: StillwellBlind
-        expr: stillwell_alarm_active{alarm="blind"} == 1
-        labels: { severity: critical }
-        annotations:
-          summary: "{{ $labels.site }}: nothing is being checked"
-
-      - alert: StillwellReadingsMissing
-        expr: stillwell_alarm_active{alarm=~"instrument_fault|link_lost"} == 1
-        labels: { severity: warning }
-        annotations:
-          summary: "{{ $labels.site }}: {{ $labels.alarm }}"
 
       - alert: StillwellDaemonSilent
         expr: up{job="stillwell"} == 0 or stillwell_healthy == 0 or absent(up{job="stillwell"})
@@ -47,7 +68,7 @@ groups:
           summary: "{{ $labels.site }}: the daemon is down or stuck, so its estimates are not live"
 
       - alert: StillwellModelNoLongerFits
-        expr: stillwell_model_fit_ratio > 2
+        expr: last_over_time(stillwell_model_fit_ratio[1h]) > 2
         for: 2d
         labels: { severity: warning }
         annotations:
@@ -60,14 +81,14 @@ groups:
           summary: "{{ $labels.site }}: alarms are not being recorded; check the disk"
 
       - alert: StillwellArchiveFault
-        expr: stillwell_archive_fault == 1
+        expr: last_over_time(stillwell_archive_fault[5m]) == 1
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.site }}: readings are not being archived; check the disk"
 
       - alert: StillwellReloadFailed
-        expr: stillwell_reload_failed == 1
+        expr: last_over_time(stillwell_reload_failed[5m]) == 1
         for: 10m
         labels: { severity: warning }
         annotations:

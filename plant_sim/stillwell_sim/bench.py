@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 from prometheus_client import ProcessCollector
 
 from stillwell.formats.files import staging
+from stillwell.formats.peers import Address
 from stillwell.formats.tables import aligned
 from stillwell_sim.emulator import Emulator
 from stillwell_sim.process import Scan
@@ -39,11 +40,13 @@ def write_junit(path: Path, name: str, checks: list[Check]) -> None:
         ElementTree.ElementTree(suite).write(scratch / path.name, encoding="utf-8", xml_declaration=True)
 
 
-async def run_bench(emulator: Emulator, say: Callable[[str], None]) -> list[Check]:
+async def run_bench(
+    emulator: Emulator, say: Callable[[str], None], http: Address | None, registers: Address | None
+) -> list[Check]:
     referee, length = Referee(emulator), int(emulator.process.length)
     marks, usage = {(length - 1) * quarter // 4 for quarter in range(1, 5)}, []
     emulator.on_message = referee.heard
-    async with rigged(emulator) as rig:
+    async with rigged(emulator, http=http, registers=registers) as rig:
 
         def scanned(scan: Scan) -> None:
             referee.scanned(scan)
@@ -51,6 +54,8 @@ async def run_bench(emulator: Emulator, say: Callable[[str], None]) -> list[Chec
                 usage.append((scan.number * emulator.timeline.period_s, *_usage(rig.daemon.process.pid)))
 
         say(f"Running for {length * emulator.timeline.period_s:.0f} s. The daemon's page: http://{rig.http}/")
+        if rig.registers:
+            say(f"Its registers, for the HMI: {rig.registers}")
         await rig.run(scanned)
         await asyncio.sleep(LAST_WORDS_S)
         rig.check()

@@ -12,12 +12,25 @@ from stillwell.errors import BadInput
 from stillwell.formats.own_files import Kind, check_free
 
 if TYPE_CHECKING:
+    from stillwell.formats.peers import Address
     from stillwell_sim.emulator import Emulator
 
 SECONDS = click.FloatRange(0, 1e9, min_open=True)
 KINDS = "bias, ramp, scale, freeze, replay, noise, oscillation, coordinated, generated"
 TRANSPORTS = ["modbus", "mqtt", "opcua", "sparkplug"]
 control_option = click.option("--control", type=PATH, help="The emulator's socket, if several are running.")
+
+
+def listener(_context: click.Context, _option: click.Parameter, given: str | None) -> "Address | None":
+    from stillwell.formats.peers import parse_address
+
+    try:
+        return parse_address(given) if given else None
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+modbus_option = click.option("--modbus", metavar="HOST:PORT", callback=listener, help="For the daemon's own registers.")
 
 
 def known_plant(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
@@ -52,9 +65,17 @@ def demo(seconds: float | None, plant: str | None) -> None:
 @click.option(
     "--port", type=click.IntRange(0, 65000), default=5020, show_default=True, help="The first RTU's; 0 picks."
 )
-@click.option("--broker", metavar="HOST:PORT", help="Publish the emulated readings to this broker.")
+@click.option("--broker", metavar="HOST:PORT", callback=listener, help="Publish the emulated readings to this broker.")
 @click.option("--write-site", type=PATH, help="Write a site file with which `run` watches this emulator.")
-@click.option("--http", metavar="HOST:PORT", default="127.0.0.1:9410", show_default=True, help="For that site file.")
+@click.option(
+    "--http",
+    metavar="HOST:PORT",
+    default="127.0.0.1:9410",
+    show_default=True,
+    callback=listener,
+    help="For that site file.",
+)
+@modbus_option
 @click.option("--record", type=PATH, help="Serve nothing; write the run to this CSV, and its truth beside it.")
 @control_option
 def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
@@ -86,25 +107,25 @@ def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
 
 
 async def _serve(
-    emulator: "Emulator", port: int, broker: str | None, write_site: Path | None, http: str, control: Path | None
+    emulator: "Emulator",
+    port: int,
+    broker: "Address | None",
+    write_site: Path | None,
+    http: "Address",
+    modbus: "Address | None",
+    control: Path | None,
 ) -> None:
-    from stillwell.formats.files import blaming
-    from stillwell.formats.peers import parse_address
     from stillwell_sim import layout
     from stillwell_sim.children import LocalBroker
     from stillwell_sim.control import default_socket, serve_control
 
-    with blaming("--http"):
-        listener = parse_address(http)
-    with blaming("--broker"):
-        outside = parse_address(broker) if broker else None
-    if outside and any(fault.kind == "broker_restart" for fault in emulator.process.scenario.fault):
+    if broker and any(fault.kind == "broker_restart" for fault in emulator.process.scenario.fault):
         raise BadInput("--broker: the scenario restarts the broker, which the emulator does only to its own")
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(serve_control(control or default_socket(), emulator.process))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stillwell-")))
-        await emulator.listen(stack, port, outside or (LocalBroker(folder) if emulator.needs_broker else None))
-        site = emulator.site(listener)
+        await emulator.listen(stack, port, broker or (LocalBroker(folder) if emulator.needs_broker else None))
+        site = emulator.site(http, modbus, write_site and write_site.parent)
         for name, device in site.modbus.items():
             click.echo(f"{name}: {device.gateway}, unit {device.unit}")
         for name, server in site.opcua.items():
@@ -114,6 +135,8 @@ async def _serve(
         if write_site:
             layout.write_site(write_site, site)
             click.echo(f"Watch it with: stillwell run {write_site}")
+            if site.publish.modbus:
+                click.echo(f"Its registers, for the HMI, will be at {site.publish.modbus}")
         await emulator.run()
 
 
@@ -141,7 +164,9 @@ def inject(kind: str, span: float | None, seconds: float | None, control: Path |
 @click.command()
 @click.argument("scenario", type=PATH)
 @click.option("--junit", type=PATH, help="Also write the result as JUnit XML.")
-def bench(scenario: Path, junit: Path | None) -> None:
+@click.option("--http", metavar="HOST:PORT", callback=listener, help="For the daemon's page. [default: a free port]")
+@modbus_option
+def bench(scenario: Path, junit: Path | None, http: "Address | None", modbus: "Address | None") -> None:
     """Run the file SCENARIO against a daemon, and judge its alarms by the truth."""
     from stillwell.formats.files import blaming
     from stillwell_sim.bench import run_bench, write_junit
@@ -158,7 +183,7 @@ def bench(scenario: Path, junit: Path | None) -> None:
         if emulator.process.scenario.controller == "external":
             raise ValueError("controller: an outside controller needs the fixed ports of `stillwell sim`")
     start_logging()
-    checks = until_stopped(run_bench(emulator, click.echo))
+    checks = until_stopped(run_bench(emulator, click.echo, http, modbus))
     if checks and junit:
         write_junit(junit, scenario.stem, checks)
     if not checks or not all(check.passed for check in checks):

@@ -18,6 +18,7 @@ from stillwell.field.acquisition import need_opcua
 from stillwell.field.timeline import Timeline
 from stillwell.formats.messages import Message, seconds_of
 from stillwell.formats.peers import LOOPBACK, Address, Broker
+from stillwell.formats.register_map import read_register_map
 from stillwell.formats.site import Publish, Site
 from stillwell.formats.tags import MqttTag, OpcTag, SparkplugTag
 from stillwell.modbus_server import serve_modbus
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from stillwell_sim.opcua_server import OpcServer
 
 PREFIX = "stillwell/emulated"  # where the emulated site's daemon publishes
+STATE = "emulated-state"  # never a real site's journal
 SHORTEST_PERIOD_S = 0.002
 
 
@@ -141,21 +143,28 @@ class Emulator:
         """The scan that one of the daemon's times refers to."""
         return round(seconds_of(time) / self.timeline.period_s - self.origin)
 
-    def site(self, http: Address | None) -> Site:
-        """The site file with which a daemon watches this emulator."""
+    def site(self, http: Address, registers: Address | None, folder: Path | None) -> Site:
+        """The site file with which a daemon watches this emulator, to be written in that folder.
+
+        If the user's site publishes registers, so does this, on a port of its own and at the same addresses.
+        """
+        if (theirs := self.process.site) and theirs.publish.modbus:
+            registers = registers or free_address()
+            if folder and (folder / STATE).resolve() != theirs.state_dir.resolve():
+                read_register_map(theirs.state_dir).save(folder / STATE)
         devices = {name: d.model_copy(update={"port": self._ports[d.port]}) for name, d in self.layout.modbus.items()}
         servers = {name: UNSERVED.model_copy(update={"url": server.url}) for name, server in self._servers.items()}
         scenario, asks = self.process.scenario, bool(self.layout.read(SparkplugTag))
         return self.layout.model_copy(
             update={
                 "bundle": self.process.bundle.folder.resolve(),
-                "state_dir": Path("emulated-state"),  # never a real site's journal
+                "state_dir": Path(STATE),
                 "speed": scenario.speed,
                 "policy": BUNDLES / f"{scenario.plant}-policy.json" if scenario.controller == "advice" else None,
                 "modbus": devices,
                 "opcua": servers,
                 "mqtt": self._broker and Broker(host=self._broker.host, port=self._broker.port, sparkplug_rebirth=asks),
-                "publish": Publish(mqtt=PREFIX if self._broker else None, http=http),
+                "publish": Publish(mqtt=PREFIX if self._broker else None, http=http, modbus=registers),
             }
         )
 

@@ -3,7 +3,7 @@
 from stillwell.core.values import Status
 from stillwell.errors import listing
 from stillwell.formats.site import Site
-from stillwell.formats.tags import ModbusTag, MqttTag, OpcTag, SparkplugTag, Tag
+from stillwell.formats.tags import ModbusTag, MqttTag, OpcTag, SparkplugTag, Tag, device_of
 from stillwell_sim.scenario import ON_TAGS, FaultKind, FaultSpec
 
 STRIKES: dict[type[Tag], tuple[FaultKind, ...]] = {
@@ -13,10 +13,6 @@ STRIKES: dict[type[Tag], tuple[FaultKind, ...]] = {
     OpcTag: ("dead", "clock_jump", "server_restart", "session_expired"),
 }
 JUMP_S = 3600.0  # unless the fault gives a size
-
-
-def device_of(tag: Tag) -> str:
-    return tag.topic if isinstance(tag, MqttTag) else tag.edge if isinstance(tag, SparkplugTag) else tag.device
 
 
 def _check_tag(name: str, tag: Tag | None, kind: FaultKind) -> None:

@@ -21,6 +21,7 @@ class Rig:
     emulator: Emulator
     daemon: Child
     http: Address
+    registers: Address | None
     broker: Address
     log: Path
 
@@ -37,16 +38,18 @@ class Rig:
 
 
 @asynccontextmanager
-async def rigged(emulator: Emulator, embedded_broker: bool = False) -> AsyncIterator[Rig]:
+async def rigged(
+    emulator: Emulator, embedded_broker: bool = False, http: Address | None = None, registers: Address | None = None
+) -> AsyncIterator[Rig]:
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stillwell-")))
         broker = LocalBroker(folder, embedded_broker)
         await emulator.listen(stack, 0, broker, telemetry=False)
-        http, site, log = free_address(), folder / "site.toml", folder / "daemon.log"
-        write_site(site, emulator.site(http))
+        http, site, log = http or free_address(), folder / "site.toml", folder / "daemon.log"
+        write_site(site, settings := emulator.site(http, registers, folder))
         daemon = Child([sys.executable, "-m", "stillwell", "run", site], stack.enter_context(log.open("wb")))
         stack.push_async_callback(asyncio.to_thread, daemon.stop)
-        rig = Rig(emulator, daemon, http, broker.address, log)
+        rig = Rig(emulator, daemon, http, settings.publish.modbus, broker.address, log)
         await daemon.listening(http)
         rig.check()
         yield rig

@@ -13,9 +13,8 @@ import uvloop
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from plc import Plc
-
 from fieldwork import acquiring
+from plc import Plc
 
 NAMES, SECONDS = [f"tag{k}" for k in range(2000)], 30
 

@@ -16,7 +16,8 @@ from shifts import DAY, Daemon
 from stillwell.archived import read_past
 from stillwell.core.values import Quality
 from stillwell.formats.archive import ARCHIVE, ArchiveFile
-from stillwell.formats.history.periods import Period, parse_duration, parse_period
+from stillwell.formats.history.periods import parse_duration, parse_period
+from stillwell.formats.logbook import Period
 from stillwell.formats.messages import iso
 from stillwell.outputs import archive
 from stillwell.outputs.metrics import registry_for

@@ -5,8 +5,10 @@ import gzip
 import hashlib
 import io
 import json
+import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +18,9 @@ from stillwell.formats.bundle import read_bundle
 from stillwell.formats.model_file import model_json, read_model
 from stillwell.formats.register_map import read_register_map, write_csv
 from stillwell.localizer import load_detector
+from stillwell.outputs.archive import Archive
+from stillwell.outputs.incident_pages import incident_page
+from stillwell.outputs.journal import Journal
 
 RELEASED = Path(__file__).parents[1] / "released"
 
@@ -59,6 +64,16 @@ def test_a_journal_lists_and_exports_its_incidents(tmp_path):
     assert ended.endswith("L2, P5_6")
     assert active.split()[-2:] == ["ACTIVE", "L7"]
     assert len(stillwell("alarms", tmp_path, "--export", 6, "--out", tmp_path / "out").stdout.split()) == 3
+
+
+def test_a_journal_is_taken_over_and_its_incidents_get_pages(tmp_path, bundle):
+    unpacked("journal.sqlite", tmp_path)
+    (journal := Journal(tmp_path, 1e8)).load()
+    assert journal.add({"event": "raised", "alarm": "blind"})["id"] == journal.recent[-2]["id"] + 1
+    site = SimpleNamespace(name="n", speed=1)
+    board = SimpleNamespace(site=site, model=bundle.model, journal=journal, archive=Archive(tmp_path, 1, 20))
+    assert re.search(r"<h3>L2.*It read 0.*<h3>P5_6", incident_page(board, 1, saved=True), re.DOTALL)
+    journal.stop()
 
 
 def test_a_journal_takes_findings_and_keeps_its_events(tmp_path):

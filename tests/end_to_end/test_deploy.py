@@ -5,6 +5,7 @@ import subprocess
 import sys
 import urllib.parse
 import urllib.request
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import yaml
@@ -26,12 +27,20 @@ def passes(*command, **more):
     return done.stdout + done.stderr
 
 
-def test_prometheus_scrapes_the_daemon_and_every_query_has_data(tmp_path):
+class Webhook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.send_response(200)
+        self.end_headers()
+
+
+def test_every_query_has_data_and_an_attack_becomes_one_message_that_names_its_sensors(tmp_path):
     board, address = json.loads((DEPLOY / "grafana/stillwell.json").read_text()), free_address()
     queries = [target["expr"] for panel in board["panels"] for target in panel["targets"]]
     queries += [re.fullmatch(r"label_values\((.*), \w+\)", v["query"])[1] for v in board["templating"]["list"][1:]]
     rules = (DEPLOY / "prometheus/rules.yml").read_text()
-    queries += re.findall(r"(?:stillwell_\w+|up)(?:\{[^}]*\})?(?= *[=>])", rules)
+    queries += re.findall(r"(?:stillwell_\w+|up)(?:\{[^}]*\})?(?= *[=>[])", rules)
+    queries = [re.sub(r"(?<=incident_info){alarm.*}", "", query) for query in queries]
     assert len(queries) >= 30
 
     def has_data(query):
@@ -43,10 +52,16 @@ def test_prometheus_scrapes_the_daemon_and_every_query_has_data(tmp_path):
         except urllib.error.HTTPError as error:
             assert error.code == 503, query  # still starting
 
-    with Site(tmp_path, "--shown", "modbus") as site:
+    with Site(tmp_path, "--shown", "modbus") as site, HTTPServer(("127.0.0.1", 0), Webhook) as hook:
+        hook.messages, hook.timeout, manager = [], 0.1, free_address()
         folder = shutil.copytree(DEPLOY / "prometheus", tmp_path / "prometheus")
         settings = folder / "prometheus.yml"
-        settings.write_text(settings.read_text().replace("daemon:9410", str(site.http)).replace("5s", "1s"))
+        text = settings.read_text().replace("daemon:9410", str(site.http)).replace("alertmanager:9093", str(manager))
+        settings.write_text(text.replace("5s", "1s"))
+        routes = folder / "alertmanager.yml"
+        routes.write_text(routes.read_text().replace("9411", str(hook.server_port)).replace("15s", "2s"))
+        own = [f"--storage.path={folder}", f"--web.listen-address={manager}", "--cluster.listen-address="]
+        site.spawn([program("prometheus-alertmanager"), f"--config.file={routes}", *own])
         places = [
             f"--config.file={settings}",
             f"--storage.tsdb.path={folder / 'data'}",
@@ -54,12 +69,25 @@ def test_prometheus_scrapes_the_daemon_and_every_query_has_data(tmp_path):
         ]
         site.spawn([program("prometheus"), *places])
         site.start()
-        site.inject("bias", "L1", "--size", "0.5")
+        site.inject("bias", "L1", "L5", "--size", "0.5")
         eventually(lambda: is_listening(address) and site.suspects())
         passes(program("promtool"), "check", "metrics", input=site.get("/metrics"))
         eventually(lambda: has_data('ALERTS{alertname="StillwellSensorInconsistent"}') and has_data("rate(up[1m])"))
         for query in queries:  # one scrape may meet a missing reading, which is left out
             eventually(lambda query=query: has_data(query))
+
+        def accusations():
+            hook.handle_request()
+            return [each for each in hook.messages if each["groupLabels"]["alertname"] == "StillwellSensorInconsistent"]
+
+        (message,) = eventually(accusations)
+        assert sorted(alert["labels"]["tag"] for alert in message["alerts"]) == ["L1", "L5"]
+        told = message["alerts"][0]["annotations"]
+        measured, expected = re.fullmatch(
+            r"ten-tanks: L. .* It reads (\S+), and (\S+) is expected.", told["summary"]
+        ).groups()
+        assert 0.4 < float(measured) - float(expected) < 0.6
+        assert "L5" in site.get(told["page"].removeprefix(f"http://{site.http}"))
 
 
 def test_the_alert_rules():

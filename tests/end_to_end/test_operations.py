@@ -198,7 +198,7 @@ def test_a_false_picture_on_the_hmi_reaches_every_output(tmp_path):
         assert int(polled(port, "3", 2)[0]) & 0b100011 == 0b100000
         assert site.metrics()["stillwell_display_mismatch", "L4"] == 1
         eventually(lambda: site.listener.latest("estimate")["misshown"] == ["L4"])
-        assert json.loads(site.get("/view"))["shown"]["L4"][1] > 5
+        assert json.loads(site.get("/view"))["alarms"][-1]["tags"][0]["shown"] > 5
         assert "display_mismatch" in stillwell("alarms", site.file).stdout
 
 

@@ -8,11 +8,11 @@ import pytest
 import waterworks
 from helpers import judge, refusal, stillwell
 from stillwell.core.values import AlarmKind
+from stillwell.equations import equation
 from stillwell.formats.bundle import read_bundle
 from stillwell.formats.history.options import Options
 from stillwell.localizer import load_detector, shipped_networks
 from stillwell_training.learning.bundling import read_cleaned
-from stillwell_training.learning.equations import equation
 from stillwell_training.learning.noise import fit_noise
 from stillwell_training.learning.relations import learn_model
 from stillwell_training.learning.switches import find_brims, patience

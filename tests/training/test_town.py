@@ -11,10 +11,11 @@ import pytest
 
 import waterworks
 from abuse import abused, assert_finite_or_unknown, beyond_bound
-from helpers import columns, judge, stillwell
+from helpers import columns, judge, refusal, stillwell
 from stillwell.core.pruning import Rule
 from stillwell.core.values import AlarmKind, Lie, Quality
 from stillwell.errors import BadInput
+from stillwell.formats.bundle import read_bundle
 from stillwell.formats.messages import changes
 from stillwell.formats.recording import Recording, parse_recording, recording_json
 from stillwell.formats.relations_file import RelationsFile, learned_model, relations_json
@@ -241,3 +242,38 @@ def test_relations_survive_their_file_and_parts_that_do_not_fit_are_refused(bund
 def test_a_bundle_without_a_generator_says_how_to_get_one(bundle):
     with pytest.raises(BadInput, match="train --history"):
         bundle.generator()
+
+
+def test_a_totalizer_is_learned_as_a_rate_with_its_unit_and_vouches_for_its_tank(tmp_path):
+    def export(name, values):
+        rows = np.column_stack([values[:, 0], (5e4 + 0.25 * values[:, 2].cumsum()).round(1) % 1e4, values[:, 1]])
+        table = waterworks.export(tmp_path / name, rows, ("level", "outflow", "inflow"), 900)
+        table.write_text(table.read_text().replace("\n", "\n,m,m3,m3/h\n", 1))
+        return table
+
+    def tank(seed, length):
+        rng = np.random.default_rng(seed)
+        inflow, outflow = 60 + 15 * np.sin(np.arange(length) / 9), 60 + rng.normal(0, 8, length)
+        outflow -= (outflow - 60).mean()
+        level = 3 + (inflow - outflow).cumsum() / 400
+        return np.column_stack(
+            [level + rng.normal(0, 0.003, length), inflow + rng.normal(0, 0.2, length), outflow]
+        ).round(3)
+
+    said = stillwell("learn", export("history.csv", tank(0, 1200)), "--out", tmp_path / "bundle").stdout
+    model = read_bundle(tmp_path / "bundle").model
+    assert (model.totalizers, model.units) == (("outflow",), {"level": "m", "outflow": "m3/h", "inflow": "m3/h"})
+    assert "1,200 samples, one every 900 s" in said
+    assert 1 in model.witnesses(0)
+    later = tank(1, 200)
+    later[120:, 0] += 0.3
+    stillwell("replay", tmp_path / "bundle", export("later.csv", later), "--out", tmp_path / "out")
+    rows = list(csv.DictReader((tmp_path / "out/later.csv").read_text().splitlines()))
+    assert [row["alarm"] for row in rows].index("1") in range(120, 126)
+    assert float(rows[50]["corrected.outflow"]) == pytest.approx(later[50, 2], abs=0.5)
+
+    (tmp_path / "site.toml").write_text(
+        'name = "n"\nbundle = "bundle"\nmqtt.host = "h"\n[tags]\n'
+        + "".join(f'{tag}.topic = "t"\n' for tag in model.tags)
+    )
+    assert "add totalizer = true" in refusal("run", tmp_path / "site.toml")

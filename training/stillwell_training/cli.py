@@ -40,6 +40,7 @@ def need(*packages: str) -> None:
 def learning_options(command: Callable[..., None]) -> Callable[..., None]:
     options = (
         click.option("--out", type=PATH, metavar="BUNDLE", required=True),
+        click.option("--name", help="Of the plant, for the report. [default: the first file's]"),
         click.option("--tags", type=PATH, help="A tag list: roles, units, ranges and which tags are critical."),
         click.option("--exclude", metavar="START..END", multiple=True, help="A period of the history to leave out."),
         click.option("--normal", metavar="START..END", multiple=True, help="One to keep, however odd it looks."),
@@ -57,6 +58,7 @@ def learning_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _make(model: "LinearModel | None", files: tuple[Path, ...], given: dict[str, Any], **training: Any) -> None:
     from stillwell.formats.files import blaming
+    from stillwell.formats.history.containers import stem
     from stillwell_training.learning.bundling import check_target, make_bundle, read_cleaned
     from stillwell_training.learning.report import REPORT
 
@@ -71,7 +73,15 @@ def _make(model: "LinearModel | None", files: tuple[Path, ...], given: dict[str,
         for note in notes:
             click.echo(note)
     with blaming(", ".join(map(str, files[:3])) or out):
-        lines = make_bundle(plant, out, notes, given["false_alarms"], given["seed"], **training)
+        lines = make_bundle(
+            plant,
+            given["name"] or (stem(files[0]) if files else out.name),
+            out,
+            notes,
+            given["false_alarms"],
+            given["seed"],
+            **training,
+        )
     click.echo("\n".join([*lines, f"The report is {out / REPORT}"]))
 
 
@@ -140,6 +150,7 @@ def train(
         trainer = Trainer(replace(plan, use_generator=generator), pool, progress).train()
         return trainer.networks, trainer.measured
 
+    given["name"] = given["name"] or plant or (model_file and model_file.stem)
     model = read_model(model_file) if model_file else PLANTS[plant].model() if plant else None
     _make(model, files, given, train=fit, effort=effort)
 

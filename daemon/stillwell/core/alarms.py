@@ -72,6 +72,7 @@ class AlarmMemory:
         for alarm in (each for each in standing if each.kind in DETECTED):
             tags = alarm.tags + alarm.near
             memory.of(alarm.kind).active[:] = np.isin(model.tags, tags) if tags else True
+            memory.of(alarm.kind).onset[:] = alarm.onsets_of(model.tags)
             memory.onsets[alarm.kind.value] = alarm.onset
         return memory
 
@@ -120,6 +121,8 @@ def active_alarms(model: Model, memory: AlarmMemory) -> tuple[Alarm, ...]:
         onset = memory.onsets.setdefault(name, float(latches.onset[which].min()))
         if kind is AlarmKind.PROCESS_MISMATCH:
             alarms.append(Alarm(kind, onset, near=tags))
+        elif kind is AlarmKind.BLIND:
+            alarms.append(Alarm(kind, onset))
         else:
-            alarms.append(Alarm(kind, onset, () if kind is AlarmKind.BLIND else tags))
+            alarms.append(Alarm(kind, onset, tags, onsets=tuple(latches.onset[which].tolist())))
     return tuple(alarms)

@@ -48,6 +48,7 @@ class Detector:
     ) -> None:
         self.model, self.tuning, self.costs = model, tuning, Costs(model, tuning.caution)
         self._localizer, self._diagnoser = localizer, diagnoser
+        self.rivals: Sequence[Explanation] = ()  # at the last sample, the best first; only to tell people why
         self.restart()
 
     def restart(self, standing: Sequence[Alarm] = ()) -> None:
@@ -112,7 +113,7 @@ class Detector:
         memory.beam = self._track(scene)
         self._localize(scene)
         memory.beam, rivals = reconsidered(model, scene, memory.beam)
-        best = memory.beam[0]
+        best, self.rivals = memory.beam[0], rivals
         follow(model, memory.context, scene, last, best)
 
         broken = memory.breaches.update(model.broken_rules(sample.values), model.samples(priors.BROKEN_S, 2, 1000))

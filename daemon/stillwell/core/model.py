@@ -127,6 +127,11 @@ class Model(ABC):
     def sight_squared(self) -> Floats:
         return self.sight**2
 
+    def witnesses(self, tag: int) -> Indices:
+        """The tags that a relation, or the balance of a state, ties to this one."""
+        near = self.faults.near
+        return np.setdiff1d(near[near[:, tag]].nonzero()[1], [tag])
+
     def samples(self, seconds: float, least: int, most: int) -> int:
         """A duration as a number of samples, within bounds."""
         return min(max(round(seconds / self.period_s), least), most)

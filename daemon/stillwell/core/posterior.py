@@ -99,6 +99,7 @@ class Assessment(NamedTuple):
     qualities: Codes
     expected: Floats
     bound: Floats
+    margin: Floats
     sensor_qualities: Codes
     corrected: Floats
     safe: Floats
@@ -182,6 +183,7 @@ def assess(costs: Costs, scene: Scene, beam: Sequence[Explanation], posterior: P
         qualities=qualities,
         expected=expected,
         bound=np.where(checked, bound, np.nan),
+        margin=np.where(checked, bound, COVER * np.hypot(spread, model.unit)) + 0 * expected,
         sensor_qualities=sensor_qualities,
         corrected=np.where(kept, scene.readings, implied.clip(*model.limits[:, :m])),
         safe=np.where(np.isnan(scene.readings), np.nan, honest),

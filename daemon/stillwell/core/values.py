@@ -1,6 +1,7 @@
 """What goes into the detector and what comes out."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
@@ -46,6 +47,7 @@ class AlarmKind(StrEnum):
 
 
 DETECTED = tuple(AlarmKind)[:5]  # the detector raises these; it does not see what the HMI shows
+ACCUSING = (AlarmKind.SENSOR_INCONSISTENT, AlarmKind.DISPLAY_MISMATCH)  # these say that their tags are false
 ATTACK_ALARMS = (AlarmKind.SENSOR_INCONSISTENT, AlarmKind.PROCESS_MISMATCH)
 
 
@@ -86,6 +88,11 @@ class Alarm:
     tags: tuple[str, ...] = ()
     lies: tuple[Lie, ...] = ()  # one for each tag, if they are named as inconsistent
     near: tuple[str, ...] = ()  # the tags around a mismatch, none of which is a suspect
+    onsets: tuple[float, ...] = field(default=(), compare=False)  # each tag's own
+
+    def onsets_of(self, tags: Sequence[str]) -> list[float]:
+        own = dict(zip(self.tags, self.onsets, strict=False))
+        return [own.get(tag, self.onset) for tag in tags]
 
 
 def raises_attack(alarms: tuple[Alarm, ...]) -> bool:
@@ -116,6 +123,7 @@ class Verdict(NamedTuple):
     # For each sensor:
     expected: Floats  # what the other tags say that it should read
     bound: Floats  # the largest error that a lie on it alone could have left unnoticed; NaN if nothing checks it
+    margin: Floats  # within which an honest reading is expected: the bound, where there is one
     sensor_qualities: Codes
     corrected: Floats  # its reading while it is kept, and otherwise what the estimate implies
     safe: Floats  # the posterior chance that it is honest

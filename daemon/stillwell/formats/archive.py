@@ -13,6 +13,7 @@ from stillwell.core.model import Floats, Mask, Model
 from stillwell.core.values import AlarmKind, Codes, Sample, Verdict
 from stillwell.formats.database import Database, inflated
 from stillwell.formats.files import Strict
+from stillwell.formats.tables import columns
 
 ARCHIVE = "archive.sqlite"
 SCHEMA = """
@@ -24,6 +25,7 @@ CREATE TABLE memory (id INTEGER PRIMARY KEY, zlib_json BLOB);
 """
 KINDS = tuple(AlarmKind)
 SUSPECT, NEAR, MAINTAINED = 1, 2, 4  # a tag's flags
+TRACE_CHUNKS, TRACE_BYTES = 200, 8 * 2**20
 Singles = NDArray[np.float32]
 
 
@@ -46,6 +48,16 @@ class Entry(NamedTuple):
     verdict: Verdict
 
 
+class Trace(NamedTuple):
+    """Some tags over time, to be drawn. The other arrays have a column for each."""
+
+    tags: Sequence[str]
+    times: Floats
+    measured: Floats
+    expected: Floats
+    margin: Floats
+
+
 class Chunk(NamedTuple):
     """Each has a row for each sample."""
 
@@ -58,6 +70,7 @@ class Chunk(NamedTuple):
     replaced: Singles  # the corrected value, unless the reading was kept
     departure: Singles  # the expected value less the corrected one
     bound: Singles
+    margin: Singles  # where there is no bound
     sensor_qualities: Codes
     estimate: Singles
     sd: Singles
@@ -83,7 +96,8 @@ class Chunk(NamedTuple):
             kept,
             np.where(kept, np.nan, corrected).astype(np.float32),
             _coarse(each("expected") - corrected),
-            _coarse(each("bound")),
+            _coarse(bound := each("bound")),
+            _coarse(np.where(np.isnan(bound), each("margin"), np.nan)),
             each("sensor_qualities"),
             each("estimate")[:, states].astype(np.float32),
             _coarse(each("sd")[:, states]),
@@ -177,6 +191,30 @@ class ArchiveFile(Database):
             if len((chunk := chunk.rows((chunk.times > latest[:-1]) & (chunk.times <= end))).times):
                 yield Layout.model_validate_json(found[0][0]), chunk
             done = latest[-1]
+
+    def trace(self, tags: Sequence[str], start: float, end: float) -> Trace:
+        """Of a long period it reads chunks that are spread evenly, so that the time it takes is bounded."""
+        query = "SELECT id FROM chunks WHERE last >= ? AND first <= ? ORDER BY last"
+        ids = [number for (number,) in self._db.execute(query, (start, end)).fetchall()]
+        size = self._one("SELECT length(npz) FROM chunks WHERE id = ?", ids[0]) + 1 if ids else 1
+        count, layouts = min(len(ids), TRACE_CHUNKS, max(TRACE_BYTES // size, 2)), dict[int, Layout]()
+        parts = [(np.empty(0), *np.empty((3, 0, len(tags))))]
+        for k in np.linspace(0, len(ids) - 1, count).round().astype(int).tolist():
+            for number, content in self._db.execute(
+                "SELECT layout, npz FROM chunks WHERE id = ?", (ids[k],)
+            ).fetchall():
+                if number not in layouts:
+                    text = self._db.execute("SELECT json FROM layouts WHERE id = ?", (number,)).fetchall()[0][0]
+                    layouts[number] = Layout.model_validate_json(text)
+                names, m = layouts[number].tags, layouts[number].sensors
+                with np.load(io.BytesIO(content)) as stored:
+                    times, readings = stored["times"], stored["readings"].T
+                    margin = np.fmax(stored["bound"], stored["margin"]).T
+                    expected = np.where(stored["kept"].T, readings[:, :m], stored["replaced"].T) + stored["departure"].T
+                rows = (times >= start) & (times <= end)
+                tables = (readings, names), (expected, names[:m]), (margin, names[:m])
+                parts.append((times[rows], *(columns(table[rows], its, tags) for table, its in tables)))
+        return Trace(tags, *map(np.concatenate, zip(*parts, strict=True)))
 
     def remember(self, content: bytes) -> None:
         with self._db:

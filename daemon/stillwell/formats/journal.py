@@ -3,7 +3,8 @@
 import json
 import sqlite3
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ class JournalFile(Database):
     def __init__(self, path: Path, create: bool = False) -> None:
         super().__init__(path, SCHEMA if create else None)
 
-    def _events(self, clause: str, *values: int) -> list[Message]:
+    def _events(self, clause: str, *values: int | str) -> list[Message]:
         rows = self._db.execute(f"SELECT CAST(message AS BLOB) FROM events {clause}", values).fetchall()
         try:
             return [json.loads(text) for (text,) in rows]
@@ -39,12 +40,22 @@ class JournalFile(Database):
         if (found := self._db.execute("PRAGMA quick_check(1)").fetchall()[0][0]) != "ok":
             raise sqlite3.DatabaseError(found)
 
-    def events(self, incident: int | None = None) -> list[Message]:
-        return (
-            self._events("ORDER BY id")
-            if incident is None
-            else self._events("WHERE incident = ? ORDER BY id", incident)
-        )
+    def events(self, incident: int) -> list[Message]:
+        return self._events("WHERE incident = ? ORDER BY id", incident)
+
+    def incidents(self, mentioning: str = "") -> Iterator[list[Message]]:
+        """Each one's events, from the latest back, in short reads. It may skip those that lack a word in ASCII."""
+        before, word = 2**63 - 1, json.dumps(mentioning)[1:-1].lower() * mentioning.isascii()
+        some = """SELECT DISTINCT incident FROM events WHERE incident < ? AND instr(lower(message), ?)
+                  ORDER BY incident DESC LIMIT 100"""
+        while events := self._events(f"WHERE incident IN ({some}) ORDER BY incident DESC, id", before, word):
+            yield from (list(its) for _, its in groupby(events, lambda event: event["incident"]))
+            before = events[-1]["incident"]
+
+    def beside(self, incident: int) -> tuple[int, int]:
+        """The incidents before and after one, or 0."""
+        sides = ("max(incident) FROM events WHERE incident < ?", "min(incident) FROM events WHERE incident > ?")
+        return self._one(f"SELECT {sides[0]}", incident), self._one(f"SELECT {sides[1]}", incident)
 
     def latest(self, count: int) -> list[Message]:
         return self._events("ORDER BY id DESC LIMIT ?", count)[::-1]

@@ -1,6 +1,7 @@
 """What engineers tell the daemon: findings on incidents, and planned work. Both are kept in the journal's file."""
 
 import getpass
+import math
 import os
 from enum import StrEnum
 from typing import NamedTuple
@@ -14,6 +15,11 @@ SCHEMA = """
 CREATE TABLE IF NOT EXISTS findings (incident INTEGER, finding TEXT, note TEXT, user TEXT, time REAL);
 CREATE TABLE IF NOT EXISTS maintenance (tag TEXT, start REAL, end REAL, note TEXT, user TEXT);
 """
+
+
+class Period(NamedTuple):
+    start: float = -math.inf  # seconds since 1970
+    end: float = math.inf
 
 
 class Found(StrEnum):

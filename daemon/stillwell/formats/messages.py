@@ -1,12 +1,11 @@
 """The JSON that the daemon publishes. docs/outputs.md documents it; a breaking change raises SCHEMA."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 from pydantic_core import to_json
 
 from stillwell.core.advice import Advice
@@ -42,6 +41,21 @@ def seconds_of(text: str) -> float:
 def minute(time: float) -> str:
     """For people."""
     return iso(time)[:16] + "Z"
+
+
+def plain(number: float | None, digits: int = 4) -> str:
+    """For people: so many digits, or all of its whole part, and never an exponent."""
+    if number is None or not math.isfinite(number):
+        return ""
+    digits = max(digits, len(f"{abs(number):.0f}"))
+    return str(np.format_float_positional(number + 0.0, digits, fractional=False, trim="-"))
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= (2 if unit == "days" else 1) * size:
+            return f"{plain(seconds / size, 3)} {unit}"
+    return f"{plain(seconds, 3)} s"
 
 
 def known(value: float) -> float | None:
@@ -94,26 +108,7 @@ def changes(before: tuple[Alarm, ...], now: tuple[Alarm, ...]) -> list[tuple[str
 def alarm_of(event: Message) -> Alarm:
     tags = tuple(tag["name"] for tag in event["tags"])
     lies = tuple(Lie(tag["lie"]) for tag in event["tags"] if "lie" in tag)
-    return Alarm(AlarmKind(event["alarm"]), seconds_of(event["onset"]), tags, lies, tuple(event.get("near", ())))
-
-
-def alarm_message(
-    model: Model, alarm: Alarm, verdict: Verdict, measured: Mapping[str, float], shown: Mapping[str, float]
-) -> Message:
-    expected = dict(zip(model.tags, [*verdict.expected, *verdict.inputs], strict=True))
-    return {
-        "alarm": alarm.kind.value,
-        "time": iso(verdict.sample.time),
-        "onset": iso(alarm.onset),
-        "tags": [
-            {
-                "name": tag,
-                "measured": known(measured.get(tag, math.nan)),
-                "expected": known(expected.get(tag, math.nan)),
-            }
-            | ({"lie": lie.value} if lie else {})
-            | ({"shown": known(shown.get(tag, math.nan))} if alarm.kind is AlarmKind.DISPLAY_MISMATCH else {})
-            for tag, lie in zip_longest(alarm.tags, alarm.lies)
-        ],
-        "check": WHAT_TO_CHECK[alarm.kind],
-    } | ({"near": list(alarm.near)} if alarm.near else {})
+    onsets = tuple(seconds_of(tag.get("onset", event["onset"])) for tag in event["tags"])
+    return Alarm(
+        AlarmKind(event["alarm"]), seconds_of(event["onset"]), tags, lies, tuple(event.get("near", ())), onsets
+    )

@@ -29,6 +29,7 @@ class Publish(Strict):
     estimate_every_s: float = Field(0, ge=0)
     http: Listener | None = None
     http_hosts: tuple[Annotated[Host, Lower], ...] = ()  # a proxy's names, which a listener on loopback also answers
+    url: str | None = Field(None, pattern=r"^https?://[^\s@]+$")  # at which people reach the page, for alerts
     modbus: Listener | None = None
 
 

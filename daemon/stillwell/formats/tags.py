@@ -223,6 +223,10 @@ Tag = ModbusTag | MqttTag | SparkplugTag | OpcTag
 KINDS: dict[str, type[Tag]] = {"topic": MqttTag, "sparkplug": SparkplugTag, "node": OpcTag, "device": ModbusTag}
 
 
+def device_of(tag: Tag) -> str:
+    return tag.topic if isinstance(tag, MqttTag) else tag.edge if isinstance(tag, SparkplugTag) else tag.device
+
+
 def parse_tag(given: Any) -> Tag:
     if isinstance(given, Tag):
         return given

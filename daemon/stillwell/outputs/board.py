@@ -19,6 +19,7 @@ from stillwell.outputs.archive import Archive
 from stillwell.outputs.journal import Journal
 
 STUCK_S = 2.0  # past a sample's deadline, after which the last verdict is no longer live
+BLINK_S = 10.0  # a period below which one missed sample is not worth showing
 TREND_POINTS, TREND_STEP_S = 240, 0.1
 
 
@@ -54,6 +55,8 @@ class Board:
     shown: dict[str, float] = field(default_factory=dict)  # and of the HMI's copies
     latest: Verdict | None = None
     trend: deque[Verdict] = field(default_factory=lambda: deque(maxlen=TREND_POINTS))
+    moment: deque[Verdict] = field(default_factory=deque)  # the last few, among which the page passes over a gap
+    read_at: float | None = None  # the last sample that had a reading
     _beats: int = 0
     _advice: Advice = Advice.FALLBACK
 
@@ -66,6 +69,10 @@ class Board:
         self._advice = self.advisor.step(verdict) if self.advisor else Advice.FALLBACK
         if self.samples % self.model.samples(TREND_STEP_S, 1, 1000) == 0:
             self.trend.append(verdict)
+        self.moment.append(verdict)
+        while len(self.moment) > (self.model.period_s < BLINK_S) * self.model.samples(BLINK_S / 10, 2, 50) + 1:
+            self.moment.popleft()
+        self.read_at = verdict.sample.time if verdict.sample.status.min() == 0 else self.read_at
         self.samples += 1
         self.incomplete += bool(verdict.sample.status.any())
         self.step_seconds += seconds

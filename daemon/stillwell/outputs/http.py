@@ -1,7 +1,8 @@
 """The read-only HTTP listener."""
 
+import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from ipaddress import ip_address
 from pathlib import Path
@@ -10,23 +11,25 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import generate_latest
 
+from stillwell.errors import BadInput
 from stillwell.formats.peers import LOOPBACK, Address, is_address
 from stillwell.listener import listening
 from stillwell.outputs.board import Board
+from stillwell.outputs.incident_pages import incident_page, list_page
 from stillwell.outputs.metrics import registry_for
 from stillwell.outputs.view import view
 
 PAGE = Path(__file__).parent / "page"
 HEADERS = {
     "Cache-Control": "no-store",  # a cached answer would pass for a live one
-    "Content-Security-Policy": "default-src 'self'; img-src data:",
+    "Content-Security-Policy": "default-src 'self'; img-src data:; style-src 'self' 'unsafe-inline'",
     "X-Content-Type-Options": "nosniff",
 }
 
 
 @asynccontextmanager
 async def serve_http(address: Address, board: Board) -> AsyncIterator[None]:
-    registry = registry_for(board)
+    registry, one_at_a_time = registry_for(board), asyncio.Lock()
 
     @web.middleware
     async def own_names(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -45,16 +48,42 @@ async def serve_http(address: Address, board: Board) -> AsyncIterator[None]:
         return web.Response(text="ok\n") if board.healthy else web.Response(text="stuck\n", status=503)
 
     async def current(request: web.Request) -> web.Response:
-        return web.json_response(view(board, request.query.getall("trend", [])), headers=HEADERS)
+        return web.json_response(
+            view(board, request.query.getall("trend", []), request.query.get("find", "")), headers=HEADERS
+        )
+
+    async def built(build: Callable[[], str | None]) -> web.Response:
+        """In a thread, as it reads the disk."""
+        try:
+            async with one_at_a_time:
+                text = await asyncio.to_thread(build)
+        except BadInput as error:
+            raise web.HTTPServiceUnavailable(text=f"{error}\n", headers=HEADERS) from error
+        except ValueError as error:
+            raise web.HTTPBadRequest(text="A date or a page's number is wrong.\n") from error
+        if text is None:
+            raise web.HTTPNotFound(text="The journal has no such incident.\n")
+        return web.Response(text=text, content_type="text/html", headers=HEADERS)
+
+    async def incidents(request: web.Request) -> web.Response:
+        return await built(lambda: list_page(board, request.query))
+
+    async def incident(request: web.Request) -> web.Response:
+        number, saved = int(request.match_info["number"]), "save" in request.query
+        response = await built(lambda: incident_page(board, number, saved))
+        if saved:
+            response.headers["Content-Disposition"] = f"attachment; filename=incident-{number}.html"
+        return response
 
     async def page(request: web.Request) -> web.FileResponse:
         return web.FileResponse(PAGE / (request.path[1:] or "index.html"), headers=HEADERS)
 
     application = web.Application(middlewares=[own_names])
     application.add_routes(
-        [web.get("/view", current), *(web.get(path, page) for path in ("/", "/page.css", "/page.js"))]
+        [web.get("/view", current), *(web.get(path, page) for path in ("/", "/page.css", "/page.js", "/times.js"))]
     )
     application.add_routes([web.get("/metrics", metrics), web.get("/healthz", health)])
+    application.add_routes([web.get("/incidents", incidents), web.get("/incident/{number:[0-9]{1,18}}", incident)])
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from stillwell.core.advice import Advice
-from stillwell.core.values import AlarmKind, Status, Verdict, misshown_in
+from stillwell.core.values import ACCUSING, AlarmKind, Status, Verdict, misshown_in
 from stillwell.outputs.board import Board
 
 # Each is there from the start, or a rate would miss the first one.
@@ -67,10 +67,23 @@ class BoardCollector(Collector):
         yield gauges("sensor_suspect", "1 while an alarm names it.", "sensor", names, [n in suspects for n in names])
         copies, misshown = board.site.shown, set(misshown_in(board.alarms))
         yield gauges("display_mismatch", "1 while an alarm names it.", "tag", copies, [n in misshown for n in copies])
+        yield self._incidents()
         if advice := board.advice:
             yield gauge("advice_fallback", "1 to fall back, 0 to stay on primary control.", advice is Advice.FALLBACK)
         if verdict := board.live:
             yield from self._verdict(verdict)
+
+    def _incidents(self) -> Metric:
+        board, labels = self._board, ["alarm", "incident", "tag", "url"]
+        family = GaugeMetricFamily(
+            "stillwell_incident_info", "Each active incident, and each tag it accuses.", labels=labels
+        )
+        for kind, event in board.journal.standing.items():
+            url = f"{board.site.publish.url.rstrip('/')}/incident/{event['incident']}" if board.site.publish.url else ""
+            accused = [tag["name"] for tag in event["tags"]] if kind in ACCUSING else [""]
+            for tag in accused:
+                family.add_metric([kind, str(event["incident"]), tag, url], 1)
+        return family
 
     def _verdict(self, verdict: Verdict) -> Iterator[Metric]:
         model, shown = self._board.model, self._board.shown

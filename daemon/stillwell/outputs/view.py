@@ -1,61 +1,100 @@
-"""What the live page asks for, as JSON."""
+"""What the live page asks for, as JSON. Its size does not grow with the plant's."""
 
-import time
 from collections.abc import Sequence
 
 import numpy as np
 
-from stillwell.core.values import Quality, Status, Verdict
-from stillwell.formats.messages import Message, iso, known
+from stillwell.core.values import Quality, Status, Verdict, misshown_in
+from stillwell.evidence import expectations
+from stillwell.formats.messages import QUALITIES, Message, iso, known
 from stillwell.outputs.board import Board
 
-MOST_TRENDS, MOST_EVENTS, MOST_FAULTS = 4, 15, 10
+MOST_TRENDS, MOST_EVENTS, MOST_FAULTS, MOST_TAGS, MOST_WITNESSES = 4, 8, 10, 120, 16
 ABSENCES = {
-    Status.MISSING: "no reading",
-    Status.FAULT: "fault",
-    Status.LOST: "link lost",
-    Status.UNCERTAIN: "uncertain",
-}
+    Status.MISSING: "no reading", Status.FAULT: "fault", Status.LOST: "link lost", Status.UNCERTAIN: "uncertain",
+}  # fmt: skip
 
 
-def _trust(board: Board, verdict: Verdict | None, i: int) -> str:
-    name = board.model.tags[i]
-    if name in board.suspects:
-        return "inconsistent"
-    if name in board.site.out_of_service:
-        return "out of service"
-    if name in board.maintenance:
-        return "maintenance"
-    if status := verdict.sample.status[i] if verdict else Status.MISSING:
-        return ABSENCES[Status(status)]
-    return "trusted" if verdict and (i >= len(verdict.kept) or verdict.kept[i]) else "set aside"
+class _Tags:
+    """Each tag as one verdict has it."""
+
+    def __init__(self, board: Board, verdict: Verdict | None) -> None:
+        self._board, self._verdict, self._model = board, verdict, board.model
+        self.index = {name: i for i, name in enumerate(board.model.tags)}
+        self._checks = expectations(board.model, verdict) if verdict else np.full((2, len(self.index)), np.nan)
+        # These last, and so may set the order.
+        self.standing = dict.fromkeys(board.suspects + misshown_in(board.alarms))
+        self.standing |= dict.fromkeys(tag for alarm in board.alarms for tag in alarm.near + alarm.tags)
+        self._words = dict.fromkeys(board.maintenance, "maintenance") | dict.fromkeys(
+            board.site.out_of_service, "out of service"
+        )
+        self._words |= dict.fromkeys(board.suspects, "inconsistent")
+        self.standing |= dict.fromkeys(self._words)
+
+    def trust(self, i: int) -> str:
+        verdict = self._verdict
+        if word := self._words.get(self._model.tags[i]):
+            return word
+        if status := verdict.sample.status[i] if verdict else Status.MISSING:
+            return ABSENCES[Status(status)]
+        return "trusted" if verdict and (i >= len(verdict.kept) or verdict.kept[i]) else "set aside"
+
+    def told(self, name: str) -> Message:
+        board, verdict, i = self._board, self._verdict, self.index.get(name)
+        found: Message = {"name": name, "unit": self._model.units.get(name, "")}
+        found |= {"shown": known(board.shown[name])} if name in board.shown else {}
+        if i is None:
+            return found | {"measured": known(board.readings.get(name, np.nan))}
+        checked = verdict if i < len(self._model.sensors) else None
+        return found | {
+            "input": i >= len(self._model.sensors),
+            "trust": self.trust(i),
+            "measured": verdict and known(verdict.sample.values[i]),
+            "expected": known(self._checks[0][i]),
+            "margin": known(self._checks[1][i]),
+            "bound": checked and known(checked.bound[i]),
+            "quality": QUALITIES[checked.sensor_qualities[i] if checked else Quality.UNAVAILABLE],
+        }
 
 
-def _check(verdict: Verdict | None, i: int) -> Message:
-    quality = Quality(verdict.sensor_qualities[i]) if verdict else Quality.UNAVAILABLE
-    return {"bound": verdict and known(verdict.bound[i]), "quality": quality.word}
-
-
-def _trend(board: Board, i: int) -> Message:
-    """The band ignores that errors in states may cancel, so for a difference it is on the wide side."""
-    model, past = board.model, board.trend
-    (seen,) = model.sight[i].nonzero()
-    sd = np.sqrt(
-        np.array([verdict.sd[seen] for verdict in past]).reshape(len(past), len(seen)) ** 2 @ model.sight[i, seen] ** 2
-    )
-    return {
-        "name": model.sensors[i],
-        "measured": [known(verdict.sample.values[i]) for verdict in past],
-        "estimated": [known(verdict.expected[i]) for verdict in past],
-        "sd": list(map(known, sd)),
+def _trend(board: Board, tags: _Tags, name: str) -> Message:
+    model, past, i = board.model, board.trend, tags.index[name]
+    expected, margin = (np.array([getattr(verdict, key)[i] for verdict in past]) for key in ("expected", "margin"))
+    witnesses = model.witnesses(i).tolist()
+    return tags.told(name) | {
+        "past": {
+            "measured": [known(verdict.sample.values[i]) for verdict in past],
+            "expected": list(map(known, expected.clip(*model.limits[:, i]).tolist())),
+            "margin": list(map(known, margin.tolist())),
+        },
+        "witnesses": [
+            {"name": model.tags[k], "trust": tags.trust(k), "input": k >= len(model.sensors)}
+            for k in witnesses[:MOST_WITNESSES]
+        ],
+        "more": len(witnesses[MOST_WITNESSES:]),
     }
 
 
-def view(board: Board, chosen: Sequence[str]) -> Message:
+def _alarm(event: Message, tags: _Tags) -> Message:
+    """Its tags with their present values."""
+    named = [tag | tags.told(tag["name"]) for tag in event["tags"][:MOST_TAGS]]
+    devices = list(dict.fromkeys(tag["device"] for tag in event["tags"] if "device" in tag))
+    return event | {"tags": named, "count": len(event["tags"]), "devices": devices}
+
+
+def view(board: Board, chosen: Sequence[str], find: str = "") -> Message:
     """The trends are of the `chosen` sensors, then the suspects, then the first in the model."""
-    model, verdict = board.model, board.live
-    wanted = dict.fromkeys(name for name in (*chosen, *board.suspects, *model.sensors) if name in model.sensors)
-    expected = dict(zip(model.tags, [*verdict.expected, *verdict.inputs], strict=True)) if verdict else {}
+    model, latest, word = board.model, board.live, find.strip().casefold()
+    verdict = latest and min(reversed(board.moment), key=lambda each: np.count_nonzero(each.sample.status))
+    tags = _Tags(board, verdict)
+    first = dict.fromkeys((*chosen, *board.suspects[:MOST_TRENDS], *model.sensors[:MOST_TRENDS]))
+    trends = [name for name in first if tags.index.get(name, np.inf) < len(model.sensors)][:MOST_TRENDS]
+    found = [
+        name for name in dict.fromkeys([*tags.standing, *model.tags]) if name in tags.index and word in name.casefold()
+    ]
+    states = (
+        [] if model.relates_readings else [(i, name) for i, name in enumerate(model.states) if word in name.casefold()]
+    )
     faults = [
         board.journal.fault and f"The journal cannot be written: {board.journal.fault}.",
         board.archive.fault and f"The archive cannot be written: {board.archive.fault}.",
@@ -65,36 +104,32 @@ def view(board: Board, chosen: Sequence[str]) -> Message:
     return {
         "site": board.site.name,
         "healthy": board.healthy,
-        "now": iso(time.time()),
-        "time": verdict and iso(verdict.sample.time),
+        "time": board.read_at and iso(board.read_at),
         "quality": (verdict.quality if verdict else Quality.UNAVAILABLE).word,
         "advice": board.advice,
         "faults": list(filter(None, faults)),
         "maintenance": [work.message() for work in board.maintenance.values()],
-        "shown": {tag: [known(board.readings[tag]), known(value)] for tag, value in board.shown.items()},
-        "units": dict(model.units),
-        "alarms": list(board.journal.standing.values()),
-        "events": list(board.journal.recent)[: -MOST_EVENTS - 1 : -1],
-        "tags": [
-            {
-                "name": name,
-                "input": i >= len(model.sensors),
-                "trust": _trust(board, verdict, i),
-                "measured": verdict and known(verdict.sample.values[i]),
-                "expected": known(expected.get(name, np.nan)),
-            }
-            | _check(verdict if i < len(model.sensors) else None, i)
-            for i, name in enumerate(model.tags)
+        "alarms": [_alarm(event, tags) for event in list(board.journal.standing.values())],
+        "events": [
+            {key: event[key] for key in ("incident", "event", "alarm", "time")}
+            | {"names": [*(tag["name"] for tag in event["tags"]), *event.get("near", ())][:5]}
+            for event in [each for each in list(board.journal.recent) if each["event"] == "raised"][
+                : -MOST_EVENTS - 1 : -1
+            ]
         ],
+        "tags": list(map(tags.told, found[:MOST_TAGS])),
+        "found": len(found),
+        "unchecked": int(np.isnan(verdict.bound).sum()) if verdict else None,
         "states": [
             {
                 "name": name,
+                "unit": model.units.get(name, ""),
                 "value": verdict and known(verdict.estimate[i]),
                 "sd": verdict and known(verdict.sd[i]),
-                "quality": Quality(verdict.qualities[i] if verdict else Quality.UNAVAILABLE).word,
+                "quality": QUALITIES[verdict.qualities[i] if verdict else Quality.UNAVAILABLE],
             }
-            for i, name in enumerate(model.states)
+            for i, name in states[:MOST_TAGS]
         ],
         "times": [past.sample.time for past in board.trend],
-        "trends": [_trend(board, model.sensors.index(name)) for name in list(wanted)[:MOST_TRENDS]],
+        "trends": [_trend(board, tags, name) for name in trends],
     }

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import matplotlib
 from matplotlib.figure import Figure
+
+from stillwell.reports.html import render
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#888", "#7f3c8d", "#000"]
 STYLE: Any = {
@@ -46,20 +47,5 @@ class Section:
         self.figures.append(base64.b64encode(image.getvalue()).decode())
 
 
-def cell_text(cell: str | float | None) -> str:
-    if cell is None or cell != cell:
-        return ""
-    return f"{cell:.{3 if abs(cell) < 100 else 6}g}" if isinstance(cell, float) else str(cell)
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= (2 if unit == "days" else 1) * size:
-            return f"{seconds / size:.3g} {unit}"
-    return f"{seconds:.3g} s"
-
-
 def write_page(path: Path, title: str, sections: Sequence[Section]) -> None:
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("stillwell.reports", "."), autoescape=True)
-    html = pages.get_template("page.html").render(title=title, sections=sections, cell_text=cell_text)
-    path.write_text(html, encoding="utf-8")
+    path.write_text(render("sections.html", title=title, sections=sections), encoding="utf-8")

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from prometheus_client import generate_latest
 
@@ -77,3 +78,14 @@ def test_addresses_stay_put_when_the_model_changes(bundle, tmp_path):
     after = addresses(replace(model, states=("new", *model.states[::-1]), sensors=("extra", *model.sensors[2:])))
     assert after.items() > before.items()
     assert len(set(after.values())) == len(after)
+
+
+def test_one_missed_sample_leaves_the_page_steady_and_a_set_aside_sensor_has_a_margin(board, detector):
+    def trusts():
+        return [(tag["name"], tag["trust"], tag["measured"] is None) for tag in view(board, [])["tags"]]
+
+    before, first = trusts(), view(board, [])["tags"][0]
+    assert (first["name"], 0 < first["margin"] < 0.1, 0.3 < first["expected"] < 0.7) == ("L1", True, True)
+    (missed,) = judge(detector, np.full((1, len(board.model.tags)), np.nan), start=300)
+    board.post(missed, 0)
+    assert trusts() == before

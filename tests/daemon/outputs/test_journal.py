@@ -27,7 +27,7 @@ def started(folder, send=None, most_bytes=1e9):
 
 def stored(folder):
     with closing(JournalFile(folder / JOURNAL)) as file:
-        return file.events()
+        return file.latest(10**6)
 
 
 class Disk:
@@ -138,7 +138,7 @@ def test_a_disk_that_is_read_only_for_a_while_loses_nothing_and_no_id_is_used_tw
     journal.stop()
     assert len(set(sent)) == 3
     with closing(JournalFile(tmp_path / JOURNAL)) as file:
-        assert ([each["id"] for each in file.events()], bool(file.recording(incident))) == ([incident], True)
+        assert ([each["id"] for each in file.latest(10**6)], bool(file.recording(incident))) == ([incident], True)
         assert file._one("PRAGMA synchronous") == 3
 
 

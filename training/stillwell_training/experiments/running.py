@@ -15,7 +15,8 @@ from stillwell.formats.history.grid import read_history
 from stillwell.formats.history.options import Options
 from stillwell.formats.own_files import Kind, check_free
 from stillwell.formats.tables import aligned
-from stillwell.reports.page import Section, cell_text, write_page
+from stillwell.reports.html import cell_text
+from stillwell.reports.page import Section, write_page
 from stillwell_training.learning.bundling import progress_bars
 from stillwell_training.learning.history import usable
 from stillwell_training.learning.plans import Plan

@@ -16,13 +16,12 @@ from stillwell.formats.bundle import Bundle, read_bundle
 from stillwell.formats.files import blaming
 from stillwell.formats.history.grid import History
 from stillwell.formats.history.options import Options
-from stillwell.formats.history.periods import Period
+from stillwell.formats.incident import Incident, read_incidents
 from stillwell.formats.learned_from import LearnedFrom, read_learned_from
-from stillwell.formats.logbook import Found
+from stillwell.formats.logbook import Found, Period
+from stillwell.formats.messages import duration
 from stillwell.formats.site import Site, read_site
 from stillwell.formats.tag_list import Meaning, read_meanings
-from stillwell.incidents import Incident, read_incidents
-from stillwell.reports.page import duration
 from stillwell_training.learning.bundling import check_target, make_bundle, periods_of
 from stillwell_training.learning.comparing import FIRST, compare, first_relations
 from stillwell_training.learning.history import LONGEST_GAP, Cleaned, clean, within
@@ -129,7 +128,7 @@ def _history(
 
 def learn_again(
     path: Path, say: Callable[[str], None], out: Path, tags: Path | None, exclude: Sequence[str], normal: Sequence[str],
-    false_alarms: float, seed: int, options: Options, period: None,
+    false_alarms: float, seed: int, options: Options, period: None, name: str | None,
 ) -> None:  # fmt: skip
     """The running bundle is never replaced."""
     site = read_site(path)
@@ -142,7 +141,13 @@ def learn_again(
         cleaned, notes, archived = _history(site, old, meanings, *periods)
         say("\n".join(notes))
         first = first_relations(old)
-        say("\n".join(make_bundle(cleaned, out, notes, false_alarms, seed, carried={FIRST: first} if first else {})))
+        say(
+            "\n".join(
+                make_bundle(
+                    cleaned, name or site.name, out, notes, false_alarms, seed, carried={FIRST: first} if first else {}
+                )
+            )
+        )
     new, lately = read_bundle(out), slice(-affordable(old.model, COMPARED), None)
     readings = replace(archived, times=archived.times[lately], values=archived.values[lately])
     tried = [readings] if old.model.period_s == new.model.period_s else []

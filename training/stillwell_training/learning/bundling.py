@@ -18,8 +18,9 @@ from stillwell.formats.bundle import MANIFEST, write_bundle
 from stillwell.formats.files import blaming, staging
 from stillwell.formats.history.grid import read_history
 from stillwell.formats.history.options import Options
-from stillwell.formats.history.periods import Period, parse_period
+from stillwell.formats.history.periods import parse_period
 from stillwell.formats.learned_from import HISTORY, LearnedFrom
+from stillwell.formats.logbook import Period
 from stillwell.formats.own_files import Kind, check_free, is_own
 from stillwell.formats.tables import columns
 from stillwell.formats.tag_list import read_meanings
@@ -109,7 +110,7 @@ def _screened(history: Cleaned) -> tuple[Cleaned, LearnedModel | None, list[str]
 
 
 def make_bundle(
-    plant: Cleaned | LinearModel, out: Path, notes: Sequence[str], alarms_a_month: float, seed: int,
+    plant: Cleaned | LinearModel, name: str, out: Path, notes: Sequence[str], alarms_a_month: float, seed: int,
     train: Train | None = None, effort: float = 1, carried: Mapping[str, bytes] = {},
 ) -> list[str]:  # fmt: skip
     """Without `train`, the bundle gets the package's networks. It also gets the `carried` files. Gives what to say."""
@@ -143,5 +144,6 @@ def make_bundle(
         progress.advance(task)
         measured |= figures
         write_bundle(scratch, plan.model, replace(plan.tuning, confidence=confidence), networks | files, seed, measured)
-        write_report(scratch, plan.model, measured, [*notes, *findings])
-    return [*findings, *gist(plan.model, measured)]
+        history = plant if isinstance(plant, Cleaned) else None
+        write_report(scratch, name, plan.model, measured, history, [*notes, *findings])
+    return [*findings, *gist(plan.model, measured, history)]

@@ -10,6 +10,7 @@ from stillwell.core.model import Floats, Model
 from stillwell.core.relations import LearnedModel
 from stillwell.core.values import ATTACK_ALARMS
 from stillwell.drift import Residuals, drifts, medians, relation_errors, residuals
+from stillwell.equations import amount, equation, rule
 from stillwell.errors import listing
 from stillwell.formats.bundle import RELATIONS, Bundle
 from stillwell.formats.history.grid import History
@@ -19,8 +20,7 @@ from stillwell.formats.relations_file import RelationsFile, learned_model
 from stillwell.formats.tables import columns
 from stillwell.localizer import load_detector
 from stillwell.replay import judge
-from stillwell.reports.incidents import Incident, Incidents
-from stillwell_training.learning.equations import amount, equation, rule
+from stillwell.reports.stretches import Stretch, Stretches
 
 FIRST = "first-relations.json"  # of the site's first learned bundle, which every later one carries
 LATELY_S, STEP_S = (
@@ -122,12 +122,12 @@ def _creep(first: LearnedModel, history: LearnedFrom) -> Iterator[str]:
             )
 
 
-def _incidents(bundle: Bundle, history: History) -> list[Incident]:
+def _incidents(bundle: Bundle, history: History) -> list[Stretch]:
     """Those with an attack alarm. A tag that the readings lack is missing."""
     values = columns(history.values, history.tags, bundle.model.tags)
     steps = columns(history.resolution, history.tags, bundle.model.tags, 0)
-    incidents = Incidents(bundle.model, traced=False)
-    for verdict in judge(load_detector(bundle), replace(history, values=values, resolution=steps)):
+    incidents = Stretches(load_detector(bundle), traced=False)
+    for verdict in judge(incidents.detector, replace(history, values=values, resolution=steps)):
         incidents.watch(
             verdict._replace(alarms=tuple(alarm for alarm in verdict.alarms if alarm.kind in ATTACK_ALARMS))
         )

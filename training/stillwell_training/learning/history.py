@@ -11,8 +11,8 @@ from stillwell.core.model import Floats, Indices, Mask
 from stillwell.core.values import LARGEST_READING
 from stillwell.errors import listing
 from stillwell.formats.history.grid import History
-from stillwell.formats.history.periods import Period
 from stillwell.formats.history.series import canonical
+from stillwell.formats.logbook import Period
 from stillwell.formats.model_file import MOST_STATES, check_name
 from stillwell.formats.tag_list import Meaning
 from stillwell_training.learning.roles import counts_up, is_setting, may_be_setting, two_values

@@ -1,6 +1,7 @@
 """The bundle's report: what is checked and to how much, the relations behind that, and the false alarms to expect."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +10,37 @@ from stillwell.core.bank import spans_of
 from stillwell.core.model import Model
 from stillwell.core.posterior import CREEPS
 from stillwell.core.relations import LearnedModel
+from stillwell.equations import amount, equation, limits, name, rule
 from stillwell.errors import listing
-from stillwell.reports.page import Row, Section, duration, write_page
-from stillwell_training.learning.equations import amount, equation, limits, name, rule
+from stillwell.formats.messages import duration
+from stillwell.reports.page import Row, Section, write_page
+from stillwell_training.learning.decision import decision, false_alarms, remedies
+from stillwell_training.learning.history import Cleaned
 
 REPORT = "report.html"
 
 
-def gist(model: Model, measured: Mapping[str, Any]) -> list[str]:
-    alarms, unchecked = (
-        measured["false_alarms"],
-        [tag for tag, bound in measured["protection"].items() if bound is None],
+def _protected(model: Model, bounds: Mapping[str, float | None]) -> str:
+    checked = {tag: bound for tag, bound in bounds.items() if bound is not None}
+    first = sorted(
+        checked, key=lambda tag: not (isinstance(model, LearnedModel) and model.critical[model.sensors.index(tag)])
     )
-    low, high = (float(f"{rate:.2g}") for rate in alarms["per_month"])
+    text = f"{len(checked)} of the {len(bounds)} sensors are checked by other tags"
+    text += f": {listing([f'{tag} to {amount(model, tag, checked[tag])}' for tag in first])}." if checked else "."
+    unchecked = [tag for tag in bounds if tag not in checked]
+    return text + (
+        f" Not checked, except for exact repeats and large jumps: {listing(unchecked)}." if unchecked else ""
+    )
+
+
+def gist(model: Model, measured: Mapping[str, Any], history: Cleaned | None) -> list[str]:
+    helps = list(islice(remedies(model, measured, history), 3))
     return [
-        f"{len(model.sensors)} sensors and {len(model.inputs)} inputs, sampled every {duration(model.period_s)}.",
-        f"{len(model.sensors) - len(unchecked)} of the sensors are checked by other tags."
-        + (f" Not checked, except for exact repeats and large jumps: {listing(unchecked)}." if unchecked else ""),
-        f"On {duration(alarms['held_out_seconds'])} of honest data that it had not seen, the detector raised "
-        f"{alarms['held_out_alarms']} alarm(s) and was in alarm {alarms['share_in_alarm']:.1%} of the time. "
-        f"That is {low:g} to {high:g} a month, with 95% confidence.",
+        decision(model, measured),
+        _protected(model, measured["protection"]),
+        false_alarms(measured),
+        "What would help most:",
+        *(f"{number}. {remedy}" for number, remedy in enumerate(helps, 1)),
     ]
 
 
@@ -43,20 +55,17 @@ def _sensors(model: Model, bounds: Mapping[str, float | None]) -> Section:
         (
             tag,
             "not checked" if (bound := bounds[tag]) is None else amount(model, tag, bound),
-            listing(
-                [other for other, near in zip(model.tags, model.neighbours[i], strict=True) if near and other != tag],
-                12,
-            ),
+            listing([model.tags[k] for k in model.witnesses(i)], 12),
         )
         for i, tag in enumerate(model.sensors)
     ]
-    return Section("Each sensor", [text], ("Sensor", "Bound", "Tied to"), rows)
+    return Section("Each sensor", [text], ("Sensor", "Bound", "Its witnesses"), rows)
 
 
 def _relations(model: LearnedModel) -> list[Section]:
     text = (
         "A status counts as 0 or 1, and so does a test in square brackets, which tells whether a tank is at its brim. "
-        "`change` is since the previous sample. A sensor is also checked by the relations in which it is a term. "
+        "A change is since the previous sample. A sensor is also checked by the relations in which it is a term. "
         "A habit may change with no alarm, and no slow lie is named on its word alone."
     )
     rows: list[Row] = []
@@ -67,37 +76,41 @@ def _relations(model: LearnedModel) -> list[Section]:
         rows.append((equation(model, each), error, "lasting" if each.lasting > priors.LIE else "habit", units))
     rules = [f"{rule(model, switch)}." for switch in model.switches] + [f"{limits(model, b)}." for b in model.bands]
     return [
-        Section("Relations", [text], ("Relation", "Its sd", "Kind", "Units"), rows),
+        Section("Relations", [text], ("Relation", "Usual error", "Kind", "Units"), rows),
         Section("Rules", rules or ["None were found."]),
     ]
 
 
-def write_report(folder: Path, model: Model, measured: Mapping[str, Any], notes: Sequence[str]) -> None:
+def write_report(
+    folder: Path, plant: str, model: Model, measured: Mapping[str, Any], history: Cleaned | None, notes: Sequence[str]
+) -> None:
     localizer, generator = measured["localizer"], measured.get("generator", {})
     figures: list[Row] = [
         (
-            "Attacks beyond three noise units that raised an alarm",
+            "Test lies, over three times a sensor's usual error, that raised an alarm",
             "{caught} of {attacks}".format_map(measured["detection"]),
         ),
-        ("Localizer: verdicts that were right", f"{localizer['accuracy']:.2%}"),
-        ("The same for calling every sensor safe", f"{localizer['accuracy_of_calling_all_safe']:.2%}"),
+        ("How often the network that suggests suspects was right", f"{localizer['accuracy']:.2%}"),
+        ("How often suspecting nobody would have been", f"{localizer['accuracy_of_calling_all_safe']:.2%}"),
     ]
     for key, text in (
-        ("feasible", "Generator: sets of sensors on which a stealthy attack exists"),
-        ("successful", "Its attacks on those that succeed"),
+        ("feasible", "Sets of sensors on which the attack generator can hide a lie"),
+        ("successful", "How many of its lies on those do harm and stay hidden"),
     ):
         figures += [(text, f"{generator[key]:.0%}")] if key in generator else []
     for network, fit in measured.get("fitted", {}).items():
-        use = "kept" if fit["kept"] else "not kept"
+        use = "this plant's own, which did better" if fit["kept"] else "the package's, which did as well"
         figures.append(
-            (f"Log loss of the {network}: the package's; fitted", f"{fit['shipped']:.3g}; {fit['fitted']:.3g}, {use}")
+            (f"The network that {'suggests suspects' if 'localizer' in network else 'tells the kind of lie'}", use)
         )
     sections = [
-        Section("Summary", gist(model, measured)),
+        Section("The decision", gist(model, measured, history)),
         _sensors(model, measured["protection"]),
         *(_relations(model) if isinstance(model, LearnedModel) else ()),
         Section("The data", notes or ["No faults were found."]),
-        Section("Inputs", [listing(model.inputs, 200) or "None."]),
-        Section("On held-out attacks", (), ("Figure", "Value"), figures),
+        Section(
+            "Inputs", [listing(model.inputs, 200) or "None.", f"There is a sample every {duration(model.period_s)}."]
+        ),
+        Section("Tests on data that it had not seen", (), ("Figure", "Value"), figures),
     ]
-    write_page(folder / REPORT, "What this bundle protects", sections)
+    write_page(folder / REPORT, f"What is protected at {plant}", sections)

@@ -2,12 +2,12 @@
 
 import math
 import re
-from typing import NamedTuple
 
 import polars as pl
 
 from stillwell.formats.history.options import Options
 from stillwell.formats.history.times import DAY, SECOND, parse_times, to_utc
+from stillwell.formats.logbook import Period
 
 UNITS = {
     name: seconds
@@ -18,11 +18,6 @@ UNITS = {
     for name in names.split()
 }  # fmt: skip
 AMOUNT = r"\s*(\d+(?:[.,]\d{1,2})?)\s*([a-z]+)\s*"
-
-
-class Period(NamedTuple):
-    start: float = -math.inf  # seconds since 1970
-    end: float = math.inf
 
 
 def parse_moment(text: str, zone: str | None, is_end: bool = False) -> float:

@@ -2,17 +2,18 @@
 
 from stillwell.core.model import Model
 from stillwell.core.relations import Band, Factor, Form, LearnedModel, Relation, Switch
+from stillwell.formats.messages import plain
 
 
 def amount(model: Model, tag: str, size: float) -> str:
-    return f"{float(f'{size:.2g}'):g} {model.units.get(tag, '')}".strip()
+    return f"{plain(float(f'{size:.2g}'))} {model.units.get(tag, '')}".strip()
 
 
 def name(model: LearnedModel, index: int) -> str:
     if index < len(model.tags):
         return model.tags[index]
     brim = model.brims[index - len(model.tags)]
-    return f"[{model.tags[brim.sensor]} {'<' if brim.side > 0 else '>'} {brim.level:.4g}]"
+    return f"[{model.tags[brim.sensor]} {'<' if brim.side > 0 else '>'} {plain(brim.level)}]"
 
 
 def _factor(model: LearnedModel, factor: Factor) -> str:
@@ -20,7 +21,7 @@ def _factor(model: LearnedModel, factor: Factor) -> str:
     text = {Form.BEFORE: f"previous({tag})", Form.CHANGE: f"change({tag})", Form.SQUARE: f"{tag}·|{tag}|"}.get(
         factor.form, tag
     )
-    return f"({text} {'-' if factor.centre > 0 else '+'} {abs(factor.centre):.5g})" if factor.centre else text
+    return f"({text} {'-' if factor.centre > 0 else '+'} {plain(abs(factor.centre), 5)})" if factor.centre else text
 
 
 def equation(model: LearnedModel, relation: Relation) -> str:
@@ -30,8 +31,8 @@ def equation(model: LearnedModel, relation: Relation) -> str:
         if not second.form:
             constant, first = constant - weight * first.centre, first._replace(centre=0)
         factors = " · ".join(_factor(model, factor) for factor in (first, second) if factor.form)
-        parts.append(f"{'-' if weight < 0 else '+'} {abs(weight):.4g} {factors}")
-    text = " ".join([f"{_factor(model, relation.target)} = {constant:.5g}", *parts])
+        parts.append(f"{'-' if weight < 0 else '+'} {plain(abs(weight))} {factors}")
+    text = " ".join([f"{_factor(model, relation.target)} = {plain(constant, 5)}", *parts])
     return (
         text
         if relation.gate is None
@@ -43,11 +44,11 @@ def rule(model: LearnedModel, switch: Switch) -> str:
     status, sensor = model.tags[switch.status], model.tags[switch.sensor]
     other, unit = sum(model.statuses[status]) - switch.low_value, f" {model.units.get(sensor, '')}".rstrip()
     return (
-        f"{status} is {switch.low_value:g} whenever {sensor} is under {switch.low:.4g}{unit}, "
-        f"and {other:g} whenever it is over {switch.high:.4g}{unit}"
+        f"{status} is {switch.low_value:g} whenever {sensor} is under {plain(switch.low)}{unit}, "
+        f"and {other:g} whenever it is over {plain(switch.high)}{unit}"
     )
 
 
 def limits(model: LearnedModel, band: Band) -> str:
     sensor = model.tags[band.sensor]
-    return f"{sensor} stays between {band.low:.4g} and {band.high:.4g} {model.units.get(sensor, '')}".rstrip()
+    return f"{sensor} stays between {plain(band.low)} and {plain(band.high)} {model.units.get(sensor, '')}".rstrip()
