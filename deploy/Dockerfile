@@ -5,7 +5,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY daemon daemon
 COPY plant_sim plant_sim
 COPY training training
-RUN python -m venv /opt/stillwell && /opt/stillwell/bin/pip install --no-cache-dir --constraint constraints.txt .
+RUN python -m venv /opt/stillwell && /opt/stillwell/bin/pip install --no-cache-dir --constraint constraints.txt '.[opcua]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/stillwell /opt/stillwell

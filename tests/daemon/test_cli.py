@@ -42,7 +42,7 @@ def test_one_bad_file_leaves_no_output(recording, tmp_path):
 
 
 def test_replay_does_not_overwrite_its_input(recording):
-    assert "would overwrite an input" in refusal("replay", TANKS, recording, "--out", recording.parent)
+    assert "is an input" in refusal("replay", TANKS, recording, "--out", recording.parent)
 
 
 @pytest.mark.parametrize("name", ["model.json", "localizer.onnx", "calibration.json", "manifest.json"])

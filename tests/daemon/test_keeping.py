@@ -59,7 +59,7 @@ def test_an_export_replays_to_the_verdicts_that_it_holds(daemon, town_bundle, tm
     day = iso(daemon.start + 86_400)[:10]
     assert "96 samples" in daemon.command("archive", "--from", day, "--to", day, "--out", out)
     assert "it runs from" in refusal("archive", daemon.file, "--to", "2001-01-01", "--out", out)
-    assert "not an earlier export" in refusal("archive", daemon.file, "--out", daemon.file)
+    assert "not an earlier output" in refusal("archive", daemon.file, "--out", daemon.file)
 
 
 def test_pieces_are_packed_and_the_oldest_go_but_not_for_a_wrong_clock(daemon, monkeypatch):
@@ -182,7 +182,7 @@ def test_maintenance_sets_tags_aside_until_it_ends_and_the_rest_stays_protected(
     assert "ph" not in daemon.command("maintenance", "ph", "--end")
     during = daemon.live(values, 44)[-1]
     shown, metrics = view(daemon.board, []), generate_latest(registry_for(daemon.board)).decode()
-    assert [tag["name"] for tag in shown["tags"] if tag["trust"] == "maintenance"] == ["duty", "street"]
+    assert {tag["name"] for tag in shown["tags"] if tag["trust"] == "maintenance"} == {"duty", "street"}
     assert 'stillwell_maintenance_end_timestamp_seconds{tag="street"}' in metrics
     assert (during.suspects, during.kept[[STREET, DUTY, PH]].tolist()) == (("hill",), [False, False, True])
     assert daemon.live(values, DAY)[-1].kept[[STREET, DUTY]].all()
