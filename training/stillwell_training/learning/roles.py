@@ -29,7 +29,7 @@ def two_values(column: Floats) -> tuple[float, float] | None:
 def counts_up(column: Floats) -> bool:
     """It falls seldom, or a little more often and right back, as a total that is reset each day does."""
     y = column[np.abs(column) > 0]
-    steps, resets = np.diff(y), y[1:] < y[:-1] / 10
+    steps, resets = np.diff(y), (y[1:] < y[:-1] / 10) & (y[:-1] > 0)
     return bool((steps > 0).sum() > max(50 * (steps < 0).sum() - 30 * resets.sum(), 20))
 
 
