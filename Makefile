@@ -4,13 +4,16 @@ BIN := .venv/bin
 BUNDLES := plant_sim/stillwell_sim/bundles
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint benchmark networks bundles
+.PHONY: demo test slow lint benchmark networks bundles
 
 demo: .venv/has-demo
 	$(BIN)/stillwell demo $(ARGS)
 
 test: .venv/has-dev .venv/peers .venv/axe
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+slow: .venv/has-dev .venv/axe
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -33,11 +36,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/has-demo: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[demo]'
+	$(INSTALL) '.[demo,epanet]'
 	touch $@
 
 .venv/has-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[demo,opcua,train,dev]'
+	$(INSTALL) '.[demo,epanet,opcua,train,dev]'
 	touch $@ .venv/has-demo
 
 # pysparkplug needs an older paho, so the tests run it as a process of its own.

@@ -17,9 +17,8 @@ AXE = Path(sys.prefix, "axe/node_modules/axe-core/axe.min.js")
 
 class Browser(webdriver.Chrome):
     def shown(self, selector):
-        script = (
-            "return [...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility()).map(e => e.innerText)"
-        )
+        found = "[...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility())"
+        script = f"return {found}.map(e => e.innerText ?? e.textContent)"
         return " ".join(self.execute_script(script, selector))
 
     def width(self, pixels):

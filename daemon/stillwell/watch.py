@@ -17,6 +17,7 @@ from stillwell.evidence import alarm_event
 from stillwell.field.assembler import gain
 from stillwell.formats.archive import Entry, layout_for
 from stillwell.formats.messages import Message, alarm_of, changes, iso, known, seconds_of
+from stillwell.formats.plan import read_plan
 from stillwell.formats.policy import read_advisor
 from stillwell.formats.recording import Recording
 from stillwell.formats.register_map import RegisterMap, read_register_map
@@ -42,6 +43,7 @@ class Settings:
         self.site = site = read_site(path)
         self.bundle = bundle_of(path, site)
         self.detector = load_detector(self.bundle, site.pruning)
+        self.plan = read_plan(self.bundle)
         self.advisor = read_advisor(site.policy, self.bundle) if site.policy else None
         self.stored = read_register_map(site.state_dir) if site.publish.modbus else RegisterMap()
 
@@ -108,7 +110,7 @@ class Watch:
             bundle,
             self._to_clock.alarms(detector.alarms) + self._display.alarms,
         )
-        board.readings, board.shown = {}, {}
+        board.readings, board.shown, board.plan = {}, {}, settings.plan
         board.journal.most_bytes = site.journal_mb * 2**20
         board.archive.days, board.archive.megabytes = site.archive_days, site.archive_mb
         board.advise_by(settings.advisor)

@@ -8,9 +8,11 @@ from xml.etree import ElementTree
 from prometheus_client import ProcessCollector
 
 from stillwell.formats.files import staging
+from stillwell.formats.messages import plain
 from stillwell.formats.peers import Address
 from stillwell.formats.tables import aligned
 from stillwell_sim.emulator import Emulator
+from stillwell_sim.harm import harms
 from stillwell_sim.process import Scan
 from stillwell_sim.referee import Check, Referee
 from stillwell_sim.rig import rigged
@@ -63,6 +65,19 @@ async def run_bench(
     say(aligned([("PASS" if check.passed else "FAIL", check.name, check.detail) for check in checks]))
     for line in referee.figures():
         say(line)
+    if emulator.process.town and (found := await asyncio.to_thread(harms, emulator.process.scenario)):
+        rows = [
+            (
+                x.name,
+                *(
+                    f"{plain(a, 3)} / {plain(b, 3)}"
+                    for a, b in zip(x.unprotected.round(1), x.protected.round(1), strict=True)
+                ),
+            )
+            for x in found
+        ]
+        say("The harm, with controls on the readings / on the corrected values:")
+        say(aligned([("attack", "spilled (m3)", "tanks empty (h)", "low pressure (h)"), *rows]))
     if len(usage) > 1:
         (start, _, first), (end, _, last) = usage[0], usage[-1]
         memory = ", ".join(f"{megabytes:.1f}" for _, megabytes, _ in usage)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 SECONDS = click.FloatRange(0, 1e9, min_open=True)
 KINDS = "bias, ramp, scale, freeze, replay, noise, oscillation, coordinated, generated"
+NETWORK_HZ = 10  # the samples a second at which the bench runs a network
 TRANSPORTS = ["modbus", "mqtt", "opcua", "sparkplug"]
 control_option = click.option("--control", type=PATH, help="The emulator's socket, if several are running.")
 
@@ -33,15 +34,18 @@ def listener(_context: click.Context, _option: click.Parameter, given: str | Non
 modbus_option = click.option("--modbus", metavar="HOST:PORT", callback=listener, help="For the daemon's own registers.")
 
 
-def known_plant(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
+def known_plant(context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
     from stillwell_sim.plants import PLANTS
 
-    if name is not None and name not in PLANTS:
-        raise click.BadParameter(f"must be {' or '.join(PLANTS)}")
+    names = [*PLANTS, *["town"] * (context.command.name != "train")]
+    if name is not None and name not in names:
+        raise click.BadParameter(f"must be {' or '.join(names)}")
     return name
 
 
-plant_option = click.option("--plant", metavar="NAME", callback=known_plant, help="tanks, the default, or platoon.")
+plant_option = click.option(
+    "--plant", metavar="NAME", callback=known_plant, help="tanks, the default; platoon; or town."
+)
 
 
 @click.command()
@@ -49,16 +53,22 @@ plant_option = click.option("--plant", metavar="NAME", callback=known_plant, hel
 @plant_option
 def demo(seconds: float | None, plant: str | None) -> None:
     """Run a broker, the emulator and the daemon, with scripted attacks."""
-    from stillwell_sim.demo import run_demo
+    from stillwell_sim.demo import run_demo, set_up
 
     start_logging()
-    until_stopped(run_demo(plant or "tanks", seconds, click.echo))
+    with tempfile.TemporaryDirectory(prefix="stillwell-") as scratch:
+        emulator, script = set_up(plant or "tanks", seconds, Path(scratch), click.echo)
+        until_stopped(run_demo(emulator, script, click.echo))
 
 
 @click.command()
 @click.argument("scenario", type=PATH, required=False)
 @click.option("--seconds", type=SECONDS, help="Stop after this much of the plant's time.")
 @plant_option
+@click.option("--network", type=PATH, metavar="FILE.inp", help="An EPANET model is the plant.")
+@click.option("--tags", type=PATH, help="What is metered in it. [default: what a utility would meter]")
+@click.option("--period", "period_s", type=click.IntRange(1), help="Seconds between its samples. [default: 900]")
+@click.option("--speed", type=click.FloatRange(0, min_open=True), help="Times real time.")
 @click.option("--seed", type=click.IntRange(0))
 @click.option("--transport", type=click.Choice([*TRANSPORTS, "both", "all"]), help="For the site file written.")
 @click.option("--shown", type=click.Choice(TRANSPORTS), help="Also serve an HMI's copy of the sensors.")
@@ -84,19 +94,19 @@ def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
     from stillwell_sim import process
     from stillwell_sim.emulator import Emulator
     from stillwell_sim.scenario import Scenario, read_scenario
+    from stillwell_sim.schooling import with_bundle
 
-    changes = {
-        key: value
-        for key in ("seconds", "plant", "seed", "transport", "shown")
-        if (value := given.pop(key)) is not None
-    }
+    keys = ("seconds", "plant", "seed", "transport", "shown", "network", "tags", "period_s", "speed")
+    changes = {key: value for key in keys if (value := given.pop(key)) is not None}
+    if target := given["write_site"]:
+        check_free(target, Kind.SITE)
     with blaming(scenario or "the options"):
-        plant = process.Process(
-            (read_scenario(scenario) if scenario else Scenario()).unrolled().model_copy(update=changes)
+        asked = Scenario.model_validate(
+            dict((read_scenario(scenario) if scenario else Scenario()).unrolled(), **changes)
         )
-        emulator = Emulator(plant)
-    if given["write_site"]:
-        check_free(given["write_site"], Kind.SITE)
+        if target and not record:
+            asked = with_bundle(asked, target.parent / "emulated-bundle", click.echo)
+        emulator = Emulator(plant := process.Process(asked))
     if not record:
         start_logging()
         until_stopped(_serve(emulator, **given))
@@ -173,17 +183,21 @@ def bench(scenario: Path, junit: Path | None, http: "Address | None", modbus: "A
     from stillwell_sim.emulator import Emulator
     from stillwell_sim.process import Process
     from stillwell_sim.scenario import read_scenario
+    from stillwell_sim.schooling import with_bundle
 
     if junit:
         check_free(junit, Kind.JUNIT)
-    with blaming(scenario):
-        emulator = Emulator(Process(read_scenario(scenario)))
-        if emulator.process.length == float("inf"):
+    with blaming(scenario), tempfile.TemporaryDirectory(prefix="stillwell-") as scratch:
+        asked = read_scenario(scenario)
+        if not (asked.seconds or asked.history):
             raise ValueError("seconds: the bench needs to know when to stop")
-        if emulator.process.scenario.controller == "external":
+        if asked.controller == "external":
             raise ValueError("controller: an outside controller needs the fixed ports of `stillwell sim`")
-    start_logging()
-    checks = until_stopped(run_bench(emulator, click.echo, http, modbus))
+        if asked.network and "speed" not in asked.model_fields_set:
+            asked = asked.model_copy(update={"speed": NETWORK_HZ * asked.period_s})
+        emulator = Emulator(Process(with_bundle(asked, Path(scratch, "bundle"), click.echo)))
+        start_logging()
+        checks = until_stopped(run_bench(emulator, click.echo, http, modbus))
     if checks and junit:
         write_junit(junit, scenario.stem, checks)
     if not checks or not all(check.passed for check in checks):

@@ -1,16 +1,20 @@
 """The demo: scripted attacks on a built-in plant, and what the daemon makes of them."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from itertools import cycle
+from pathlib import Path
 
 from stillwell.formats.messages import Message
 from stillwell_sim.emulator import PREFIX, Emulator
-from stillwell_sim.plants import PLANTS, Demo
+from stillwell_sim.plants import PLANTS, TOWN_DEMO, Demo
 from stillwell_sim.process import Process, Scan
 from stillwell_sim.rig import rigged
 from stillwell_sim.scenario import AttackSpec, Scenario
+from stillwell_sim.schooling import with_bundle
 
+TOWN_SPEED = 7200
 LINES_IN_ROUND = 20
 HEADING = f"{'time':>6}  {'true':>7}  {'unprotected':>11}  {'protected':>9}  {'quality':<11}  named"
 
@@ -54,24 +58,32 @@ class Narrator:
                 self._next_line = number - number % self._line + self._line
                 model = self._emulator.model
                 true = self._truth[-1 - back].state[model.states.index(self._demo.shown)]
+                time = (
+                    f"{number * model.period_s:5.1f}s"
+                    if model.period_s < 60
+                    else f"{number * model.period_s / 3600:5.0f}h"
+                )
                 self._say(
-                    f"{number * model.period_s:5.1f}s  {true:7.3f}  {state['unprotected']:11.3f}  {state['value']:9.3f}"
+                    f"{time}  {true:7.3f}  {state['unprotected'] or math.nan:11.3f}  {state['value']:9.3f}"
                     f"  {message['quality']:<11}  {' '.join(sorted(message['suspects']))}".rstrip()
                 )
 
 
-async def run_demo(name: str, seconds: float | None, say: Callable[[str], None]) -> None:
-    plant = PLANTS[name]
-    emulator = Emulator(
-        Process(Scenario(plant=name, seconds=seconds, controller="advice" if plant.has_fallback else "plc"))
-    )
-    narrator, model = Narrator(emulator, plant.demo, say), emulator.model
+def set_up(name: str, seconds: float | None, folder: Path, say: Callable[[str], None]) -> tuple[Emulator, Demo]:
+    """The town is learned first, and its pumps then follow the corrected levels."""
+    if name in PLANTS:
+        scenario = Scenario(plant=name, seconds=seconds, controller="advice" if PLANTS[name].has_fallback else "plc")
+        return Emulator(Process(scenario)), PLANTS[name].demo
+    scenario = Scenario(plant=name, seconds=seconds and seconds * TOWN_SPEED, speed=TOWN_SPEED, controller="daemon")
+    return Emulator(Process(with_bundle(scenario, folder / "bundle", say))), TOWN_DEMO
+
+
+async def run_demo(emulator: Emulator, demo: Demo, say: Callable[[str], None]) -> None:
+    narrator, count, speed = Narrator(emulator, demo, say), len(emulator.model.sensors), emulator.process.scenario.speed
     emulator.on_message = narrator.heard
+    pace = f"at {1 / emulator.timeline.period_s:g} Hz over Modbus" + f", {speed:g} times as fast as life" * (speed != 1)
     async with rigged(emulator, embedded_broker=True) as rig:
-        say(
-            f"{plant.demo.title}: {len(model.sensors)} sensors at {1 / model.period_s:g} Hz over Modbus. Ctrl-C stops "
-            "it."
-        )
+        say(f"{demo.title}: {count} sensors {pace}. Ctrl-C stops it.")
         say(f"The live page: http://{rig.http}/   MQTT: {rig.broker}, under {PREFIX}/")
-        say(f"\n{plant.demo.caption}, and the sensors that the daemon names:\n{HEADING}")
+        say(f"\n{demo.caption}, and the sensors that the daemon names:\n{HEADING}")
         await rig.run(narrator.scanned)

@@ -70,6 +70,15 @@ class Emulator:
             self.layout = self._registers = self._topics = rehearsal_site(process.site, self.model)
         else:  # it has its registers and topics, whichever way the daemon reads it
             served = partial(built_in_site, PLANTS[scenario.plant].site, self.model, shown=scenario.shown)
+            if (town := process.town) and scenario.network:
+                nodes = {x.tag: town.network.links[x.index].start if x.on_link else x.index for x in town.meters}
+                served = partial(
+                    built_in_site,
+                    scenario.network.stem,
+                    self.model,
+                    shown=scenario.shown,
+                    station_of=lambda tag: town.network.districts[nodes[tag]] + 1,
+                )
             self.layout, self._registers, self._topics = served(scenario.transport), served("modbus"), served("mqtt")
         self.faults = Faults(scenario.fault, self.layout)
         self.timeline = Timeline(self.model.period_s / scenario.speed)
@@ -131,7 +140,10 @@ class Emulator:
 
     def _hear(self, kind: str, message: Message) -> None:
         controller = self.process.scenario.controller
-        if kind == "estimate" and controller in ("daemon", "unprotected") and math.isfinite(self.origin):
+        if kind == "estimate" and controller == "daemon" and self.process.town and math.isfinite(self.origin):
+            corrected = np.array([message["corrected"][sensor] for sensor in self.model.sensors], float)
+            self.process.correct(self.scan_at(message["time"]), corrected)
+        elif kind == "estimate" and controller in ("daemon", "unprotected") and math.isfinite(self.origin):
             key = "value" if controller == "daemon" else "unprotected"
             estimate = np.array([message["states"][state][key] for state in self.model.states], float)
             self.process.believe(self.scan_at(message["time"]), estimate)

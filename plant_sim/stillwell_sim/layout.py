@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,15 @@ def _station_of(tag: str) -> int:
     return int(re.findall(r"\d+", tag)[0])
 
 
-def built_in_site(name: str, model: Model, transport: Transport, shown: Transport | None = None) -> Site:
+def built_in_site(
+    name: str,
+    model: Model,
+    transport: Transport,
+    shown: Transport | None = None,
+    station_of: Callable[[str], int] = _station_of,
+) -> Site:
     """Each RTU has its scan counter in input registers 0 and 1, then its sensors and its inputs as floats."""
-    counter, stations = Register(table="input", address=0, type="uint32"), sorted(set(map(_station_of, model.tags)))
+    counter, stations = Register(table="input", address=0, type="uint32"), sorted(set(map(station_of, model.tags)))
     devices, taken = dict[str, Device](), Counter[str]()
 
     def wired(tag: str, way: str, half: str, number: int) -> Tag:
@@ -45,7 +52,7 @@ def built_in_site(name: str, model: Model, transport: Transport, shown: Transpor
 
     ways, tags = MIXES.get(transport, (transport,)), dict[str, Tag]()
     for tag in model.tags:
-        place = stations.index(_station_of(tag))
+        place = stations.index(station_of(tag))
         half = "lower" if 2 * place >= len(stations) else "upper"
         tags[tag] = wired(tag, ways[place * len(ways) // len(stations)], half, place)
     copies = {tag: wired(tag, shown, "hmi", len(stations)) for tag in model.sensors} if shown else {}

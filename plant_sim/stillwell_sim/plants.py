@@ -74,3 +74,18 @@ PLANTS = {
         has_fallback=True,
     ),
 }  # fmt: skip
+
+TOWN_DEMO = Demo(
+    "Millbrook, a made-up town",
+    "L_Ridge",
+    "The level of Ridge tank in metres",
+    4 * 86_400,
+    (
+        (
+            "its gauge reads 1.5 m low, which would spill the tank",
+            {"kind": "bias", "sensors": ["L_Ridge"], "size": -1.5},
+        ),
+        ("its gauge reads 2.5 m high, which would drain it", {"kind": "bias", "sensors": ["L_Ridge"], "size": 2.5}),
+        ("Beacon tower's gauge creeps up", {"kind": "ramp", "sensors": ["L_Beacon"], "size": 2, "span_s": 43_200}),
+    ),
+)

@@ -19,12 +19,14 @@ from stillwell.formats.messages import iso
 from stillwell.formats.own_files import Kind, check_free
 from stillwell.formats.site import bundle_of, read_site
 from stillwell.formats.tables import as_text, number_cells, write_readings
+from stillwell_sim.epanet.town import Town
 from stillwell_sim.falsifier import Falsifier, Planned
 from stillwell_sim.plant import Plant, Wander, gentle_gain
 from stillwell_sim.plants import BUNDLES, PLANTS
 from stillwell_sim.scenario import AttackSpec, Scenario
 
-STALE_SCANS = 100  # after which the controller stops steering by an estimate
+STALE_SCANS, STALE_TOWN_SCANS = 100, 20  # after which the controller stops steering by an estimate
+DAY_S = 86_400
 HMI_LAG = 2  # scans
 RECORDING_START = 1_767_225_600  # 2026-01-01, so that a seed gives the same file every time
 
@@ -45,11 +47,10 @@ class Process:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario = scenario.unrolled()
         self.site = read_site(scenario.site) if scenario.site else None
-        self.bundle = (
-            bundle_of(scenario.site, self.site)
-            if scenario.site and self.site
-            else read_bundle(BUNDLES / scenario.plant)
-        )
+        bundle = bundle_of(scenario.site, self.site) if scenario.site and self.site else None
+        bundle = read_bundle(scenario.bundle) if scenario.bundle else bundle
+        self.town = Town(scenario, bundle) if scenario.network else None
+        self.bundle = bundle or (self.town.stand_in() if self.town else read_bundle(BUNDLES / scenario.plant))
         self.model = model = self.bundle.model
         plant_rng, attack_rng = np.random.default_rng(scenario.seed).spawn(2)
         self.length = round(scenario.seconds / model.period_s) if scenario.seconds else math.inf
@@ -66,13 +67,13 @@ class Process:
             if scenario.seconds and self.length > len(self._history):
                 raise ValueError(f"seconds: the history lasts only {len(self._history) * model.period_s:g} s")
             self.length = min(self.length, len(self._history))
-        elif isinstance(model, LinearModel) and not model.fitted:
+        elif isinstance(model, LinearModel) and not (model.fitted or self.town):
             still = Wander.random(np.zeros(len(model.states)), plant_rng)
             self._plant = Plant(model, plant_rng, still) if self.site else PLANTS[scenario.plant].start(plant_rng)
             if scenario.controller in ("daemon", "unprotected"):
                 self._plant.gain = gentle_gain(model.A, model.B)  # a fast loop is unstable with the network's delay
-        else:
-            raise ValueError("history: a model learned from history cannot be simulated; give a history to play")
+        elif not self.town:
+            raise ValueError("history: a model learned from history cannot be simulated; give a history, or a network")
         self._error: tuple[int, Floats] | None = None
         self.commands = np.full(len(model.inputs), np.nan)  # from an outside controller
 
@@ -82,6 +83,12 @@ class Process:
                 self.attack(spec)
             except ValueError as error:
                 raise ValueError(f"attack {number}: {error}") from error
+        for each in (each for each in scenario.takeover if each.conceal):
+            times = {"start_s": each.start_s, "duration_s": each.duration_s, "span_s": DAY_S}
+            self.attack(
+                AttackSpec.model_validate({"kind": "replay", "sensors": each.conceal, "expect": "nothing"} | times)
+            )
+        self._honest: dict[int, Floats] = {}  # of the last few scans
 
     def attack(self, spec: AttackSpec) -> Planned:
         copies = self.site.shown if self.site else self.model.sensors if self.scenario.shown else ()
@@ -93,6 +100,22 @@ class Process:
         """Tell the controller what the daemon made of an earlier scan."""
         if self._plant:
             self._error = scan, np.nan_to_num(estimate - self._plant.target(scan))
+
+    def correct(self, scan: int, corrected: Floats) -> None:
+        """A network's controls take the daemon's corrected values."""
+        if (honest := self._honest.get(scan)) is not None:
+            errors = (corrected - honest[: len(corrected)]).round(4)
+            self._error = scan, np.append(errors, np.full(len(self.model.inputs), np.nan))
+
+    def _run_town(self, town: Town, scan: int, reported: Floats | None) -> Floats:
+        """Where the daemon has no value, or has fallen silent, the controls keep to what was `reported`."""
+        if reported is not None:
+            town.errors = reported - self._honest[scan - 1]
+        if self._error and scan - self._error[0] <= STALE_TOWN_SCANS:
+            town.errors = np.where(np.isnan(self._error[1]), town.errors, self._error[1])
+        self._honest.pop(scan - STALE_TOWN_SCANS, None)
+        self._honest[scan] = town.read(scan, self.commands)
+        return self._honest[scan]
 
     def advise(self, advice: str | None) -> None:
         if self._plant:
@@ -113,6 +136,9 @@ class Process:
                 u = self._inputs(plant)
                 state, target, honest = plant.state(u), plant.target(number), np.append(plant.read(u), u)
                 plant.advance(u)
+            elif self.town:
+                honest, target = self._run_town(self.town, number, told[-1] if told else None), unknown
+                state = self.town.truth[: len(unknown)]
             else:
                 state, target, honest = unknown, unknown, self._history[number]
             values, attacked = self.falsifier.forge(honest)

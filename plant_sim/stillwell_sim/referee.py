@@ -1,7 +1,7 @@
 """Compares what the daemon published with what the emulator did."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,6 +20,7 @@ from stillwell_sim.process import Scan
 from stillwell_sim.scenario import FaultSpec
 
 RECOVERY_S = 5.0  # of real time, or three samples if that is longer
+SETTLING_S = 86_400
 RECENT_SCANS = 2000
 
 
@@ -63,6 +64,9 @@ class Referee:
         ]
         self._waiting = sorted(self._recoveries, key=lambda recovery: recovery.end)
         self._events: dict[int, tuple[int, Message]] = {}
+        # A network's plant really is upset by these, and by controls that are lied to, and takes a while to settle.
+        timed = (*process.scenario.event, *process.scenario.takeover, *process.scenario.attack) if process.town else ()
+        self._upsets = [(each.start_s / period, (each.end_s + SETTLING_S) / period) for each in timed]
         self._recent: dict[int, Scan] = {}
         self._sums, self._judged = _Sums(), 0
 
@@ -121,6 +125,29 @@ class Referee:
         everyone = (max(named[tag] for tag in tags) - planned.start) * period
         return Check(name, True, f"alarm after {first:g} s, all named after {everyone:g} s", everyone)
 
+    def _in_town(self) -> Iterator[Check]:
+        """A takeover must raise an alarm, and an honest event must accuse nobody."""
+        scenario, falsifier = self._emulator.process.scenario, self._emulator.process.falsifier
+        alarms, period = self._alarms(ATTACK_ALARMS), self._model.period_s
+
+        def during(start_s: float, end_s: float) -> list[tuple[float, Message]]:
+            return [
+                (max(a * period - start_s, 0), e) for a, b, e in alarms if a * period <= end_s and b * period > start_s
+            ]
+
+        for each in scenario.takeover:
+            name, found = f"takeover of {each.link} at {each.start_s:g} s", during(each.start_s, each.end_s)
+            detail = f"alarm after {found[0][0]:g} s" if found else "no alarm"
+            yield Check(name, bool(found) or each.expect == "nothing", detail, found[0][0] if found else None)
+        liars = {tag for planned in falsifier.planned for tag in falsifier.names(planned)}
+        for event in scenario.event:
+            found = during(event.start_s, event.end_s)
+            named = sorted({tag["name"] for _, each in found for tag in each["tags"]} - liars)
+            detail = (
+                f"accused {listing(named)}" if named else f"a mismatch after {found[0][0]:g} s" if found else "no alarm"
+            )
+            yield Check(f"{event.kind} at {event.at or 'all nodes'} at {event.start_s:g} s", not named, detail)
+
     def _recovery(self, recovery: _Recovery) -> Check:
         fault = recovery.fault
         name = " ".join([fault.kind, "fault", *(["on", on] if (on := fault.device or listing(fault.tags)) else [])])
@@ -140,7 +167,8 @@ class Referee:
         for number, _, event in alarms:
             causes = [planned for planned in falsifier.planned if planned.start <= number <= planned.end + 3 * delay]
             # An alarm may outlast its attack, but must not be raised afresh once that is over.
-            if event["event"] == "raised" and not any(number <= p.end + 2 * delay for p in causes):
+            excused = event["alarm"] == AlarmKind.PROCESS_MISMATCH and any(a <= number <= b for a, b in self._upsets)
+            if event["event"] == "raised" and not (excused or any(number <= p.end + 2 * delay for p in causes)):
                 false.append(f"{event['alarm']} at {number * period:g} s")
             blamed |= {tag["name"] for tag in event["tags"]} - {tag for p in causes for tag in falsifier.names(p)}
         return false, blamed
@@ -157,6 +185,7 @@ class Referee:
                 "the daemon gave estimates", self._judged > 0, f"for {self._judged} of {process.falsifier.scan} scans"
             ),
             *attacks,
+            *self._in_town(),
             *map(self._recovery, self._recoveries),
             Check("no false attack alarm", not false, listing(false)),
             Check("no honest sensor named", not blamed, listing(sorted(blamed))),

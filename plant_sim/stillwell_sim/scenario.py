@@ -1,7 +1,8 @@
 """The scenario file: what the emulator runs, and which attacks and harmless faults it meets."""
 
+import math
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -18,6 +19,7 @@ FaultKind = Literal[
 Transport = Literal["modbus", "mqtt", "both", "opcua", "sparkplug", "all"]
 ON_TAGS = ("sentinel", "bad_quality", "uncertain")
 Controller = Literal["plc", "external", "daemon", "unprotected", "advice"]
+TOWN = Path(__file__).parent / "epanet/town.inp"
 MOST_EVENTS = 100_000
 
 
@@ -66,6 +68,33 @@ class FaultSpec(Timed):
         return self
 
 
+class EventSpec(Timed):
+    """Something that honestly happens to a network."""
+
+    kind: Annotated[Literal["burst", "trip", "wear", "setpoints", "demand"], Lower]
+    at: str | None = None  # a junction, a pump or a tank
+    size: float | None = None  # litres a second, a share of speed, metres, or a share of demand
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.at is None) != (self.kind == "demand") or (self.size is None) != (self.kind == "trip"):
+            raise ValueError("every event but demand needs `at`, and every event but a trip needs `size`")
+        if self.size is not None and not {"burst": 0, "demand": -1}.get(self.kind, -math.inf) < self.size:
+            raise ValueError("size: is too small")
+        if self.kind == "wear" and not 0 < (self.size or 0) < 1:
+            raise ValueError("size: is the share of its speed that the pump loses")
+        return self
+
+
+class Takeover(Timed):
+    """An attacker holds a network's pump or valve, whatever its controls say."""
+
+    link: str
+    open: bool
+    conceal: tuple[str, ...] = ()  # tags that meanwhile replay the day before
+    expect: Literal["alarm", "nothing"] = "alarm"
+
+
 class Scenario(Strict):
     seed: int = Field(0, ge=0)
     seconds: float | None = Field(None, gt=0)
@@ -76,16 +105,37 @@ class Scenario(Strict):
     controller: Annotated[Controller, Lower] = "plc"
     site: Path | None = None  # serve this site's tags and model, and not a built-in plant
     history: tuple[Path, ...] = ()  # play these, and do not simulate
+    network: Path | None = None  # an EPANET model is the plant
+    tags: Path | None = None  # what is metered in it
+    period_s: int = Field(900, ge=1, le=86_400)
+    learn_days: float = Field(56, gt=0, le=1000)  # of its history, if there is no `site` or `bundle`
+    bundle: Path | None = None
     timezone: str | None = None
     speed: float = Field(1, gt=0)
     attack: tuple[AttackSpec, ...] = ()
     fault: tuple[FaultSpec, ...] = ()
+    event: tuple[EventSpec, ...] = ()
+    takeover: tuple[Takeover, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _town(cls, given: Any) -> Any:
+        is_town = isinstance(given, dict) and str(given.get("plant")).lower() == "town"
+        return given | {"plant": "tanks", "network": TOWN} if is_town else given
+
+    @property
+    def timed(self) -> tuple[Timed, ...]:
+        return *self.attack, *self.fault, *self.event, *self.takeover
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
         if self.plant not in PLANTS:
-            raise ValueError(f"plant: must be {' or '.join(PLANTS)}")
-        if self.controller == "advice" and (self.site or not PLANTS[self.plant].has_fallback):
+            raise ValueError(f"plant: must be {', '.join(PLANTS)} or town")
+        if not self.network and (self.tags or self.bundle or self.event or self.takeover):
+            raise ValueError("tags, bundle, event and takeover need a network")
+        if self.network and (self.history or self.controller == "unprotected" or (self.bundle and self.site)):
+            raise ValueError("network: takes no history, only one of site and bundle, and plc for no protection")
+        if self.controller == "advice" and (self.site or self.network or not PLANTS[self.plant].has_fallback):
             raise ValueError("controller: this plant has no fallback to take advice about")
         if self.history and self.controller != "plc":
             raise ValueError("controller: a recorded history cannot be steered")
@@ -93,9 +143,9 @@ class Scenario(Strict):
             raise ValueError("shown: must be one transport; a rehearsal takes [shown] from its site file")
         if self.repeat > 1 and not self.seconds:
             raise ValueError("repeat: needs seconds, the length of one round")
-        if self.repeat * (len(self.attack) + len(self.fault)) > MOST_EVENTS:
+        if self.repeat * len(self.timed) > MOST_EVENTS:
             raise ValueError(f"repeat: gives more than the limit of {MOST_EVENTS} attacks and faults")
-        if any(self.seconds and event.start_s >= self.seconds for event in (*self.attack, *self.fault)):
+        if any(self.seconds and event.start_s >= self.seconds for event in self.timed):
             raise ValueError("start_s: an attack or fault starts after the scenario's last second")
         return self
 
@@ -104,7 +154,7 @@ class Scenario(Strict):
         if self.repeat == 1 or not self.seconds:
             return self
         update: dict[str, object] = {"repeat": 1, "seconds": self.seconds * self.repeat}
-        for key in ("attack", "fault"):
+        for key in ("attack", "fault", "event", "takeover"):
             update[key] = tuple(
                 event.model_copy(
                     update={

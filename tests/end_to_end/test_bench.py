@@ -93,6 +93,7 @@ def test_an_outside_controller_moves_a_valve(tmp_path):
         eventually(lambda: polled(port, "3:float", settings.tags["L1"].address)[0] < 0)
 
 
+@pytest.mark.slow
 def test_a_lie_moves_the_levels_only_if_the_controller_believes_it(tmp_path):
     shifts = {}
     for controller in ("unprotected", "daemon"):
@@ -102,6 +103,7 @@ def test_a_lie_moves_the_levels_only_if_the_controller_believes_it(tmp_path):
     assert shifts["daemon"] < shifts["unprotected"] / 5
 
 
+@pytest.mark.slow
 def test_the_platoon_gets_advice_on_every_output(tmp_path):
     (tmp_path / "scenario.toml").write_text('plant = "platoon"\ncontroller = "advice"')
     port = free_address().port

@@ -146,6 +146,7 @@ def test_events_raised_while_the_broker_is_down_arrive_afterwards_in_order(tmp_p
         assert [(e["id"], e["event"]) for e in site.listener.messages["alarm"][: len(waiting)]] == waiting
 
 
+@pytest.mark.slow
 def test_a_stalled_broker_and_scraper_hold_up_nothing(tmp_path):
     with Site(tmp_path) as site:
         site.start()

@@ -3,12 +3,15 @@
 import os
 import re
 import signal
+import subprocess
 from dataclasses import replace
+
+import pytest
 
 import waterworks
 from browser import chromium
 from helpers import eventually, stillwell
-from live import Site, polled
+from live import STILLWELL, Site, polled
 from stillwell.formats.bundle import write_bundle
 from stillwell.formats.site import read_site
 
@@ -125,3 +128,19 @@ def test_an_incident_is_understood_while_it_lasts_and_afterwards(tmp_path, town_
         )
         assert not re.search(r"\de[+-]\d", shown("main"))
         check("report")
+
+
+@pytest.mark.slow
+def test_the_demo_town_is_drawn_as_a_map_that_marks_the_liar():
+    command = [*STILLWELL, "demo", "--plant", "town", "--seconds", "100"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo, chromium() as browser:
+        try:
+            browser.get(next(found[0] for line in demo.stdout if (found := re.search(r"http://\S+/", line))))
+            eventually(lambda: "Ridge" in browser.shown("#map .named"), 60)
+            assert "Beacon" in browser.shown("#map")
+            browser.width(1400)
+            assert browser.faults() == []
+            if folder := os.environ.get("SCREENSHOTS"):
+                browser.screenshot(f"{folder}/map.png")
+        finally:
+            demo.terminate()

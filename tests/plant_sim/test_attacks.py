@@ -39,7 +39,7 @@ def test_an_attack_changes_its_own_sensor_for_its_own_time(settings, expected):
 
 def test_the_emulator_does_not_write_over_a_real_site_file(tmp_path):
     (tmp_path / "site.toml").write_text('name = "mine"')
-    assert "may be a real site's" in refusal("sim", "--write-site", tmp_path / "site.toml")
+    assert "is not an earlier output" in refusal("sim", "--write-site", tmp_path / "site.toml")
 
 
 def test_noise_has_the_size_asked_for():

@@ -24,7 +24,7 @@ UPPER, OUTLET, STREET = map(waterworks.TOWN.index, ("upper", "outlet", "street")
 
 def cleaned(folder, values, tags=waterworks.TOWN, normal=()):
     path = waterworks.export(folder / "history.csv", values, tags, PERIOD_S)
-    return read_cleaned([path], Options(), None, [], None, normal)
+    return read_cleaned([path], Options(), None, [], None, normal)[:2]
 
 
 def test_stretches_that_contradict_the_rest_are_listed_and_left_out_unless_called_normal(tmp_path):
@@ -78,6 +78,7 @@ def test_creep_is_reported_against_the_first_bundle_and_a_change_of_the_plant_is
     assert float(re.match(r"upper has crept to (\S+) above", line)[1]) == pytest.approx(0.2, abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_short_life_needs_one_relearning_and_keeps_the_earlier_history(tmp_path, town_bundle):
     life, said = Life(days=14, lies=[1, 11], setpoints=4, cleanings=[3], restarts=[10]), []
     with Daemon(tmp_path, town_bundle.folder) as daemon:

@@ -64,6 +64,7 @@ def test_the_surrogate_follows_the_real_detector(armed, detector):
     assert levels[1] - levels[0] == pytest.approx(0.005, rel=0.05)
 
 
+@pytest.mark.slow
 def test_knowing_the_model_lowers_the_evidence_and_masking_lowers_the_suspicion(armed):
     arsenal, effects, run = armed
     plans = {attacker: arsenal.plan(attacker, effects, 0.02, run, np.random.default_rng(0)) for attacker in Attacker}

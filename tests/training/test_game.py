@@ -75,6 +75,7 @@ def test_advice_is_absent_unless_costs_are_given_and_is_tied_to_its_bundle(tmp_p
         assert [rows[0].get("advice"), rows[-1].get("advice")] == expected
 
 
+@pytest.mark.slow
 def test_a_boiling_frog_wrecks_the_platoon_unless_it_takes_the_advice():
     bundle = read_bundle(BUNDLES / "platoon")
     defence = load_detector(bundle), read_advisor(BUNDLES / "platoon-policy.json", bundle).policy

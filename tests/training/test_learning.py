@@ -15,13 +15,15 @@ from stillwell.localizer import load_detector, shipped_networks
 from stillwell_training.learning.bundling import read_cleaned
 from stillwell_training.learning.noise import fit_noise
 from stillwell_training.learning.relations import learn_model
+from stillwell_training.learning.roles import counts_up
 from stillwell_training.learning.switches import find_brims, patience
 
 MARKUP = "<b>$x$</b>"
 
 
 def cleaned(folder, values, tags=waterworks.TAGS, tag_list=None, exclude=()):
-    return read_cleaned([waterworks.export(folder / "history.csv", values, tags)], Options(), tag_list, exclude, None)
+    path = waterworks.export(folder / "history.csv", values, tags)
+    return read_cleaned([path], Options(), tag_list, exclude, None)[:2]
 
 
 @pytest.mark.parametrize("gaps", [0, 0.05])
@@ -70,13 +72,19 @@ def test_patience_outlasts_the_historys_own_repeats_but_not_its_rests_at_zero():
     assert replayed[0] < 5 < 30 < replayed[2]
 
 
+def test_a_reading_that_is_negative_is_no_running_total():
+    noise = np.random.default_rng(0).normal(0, 1, 3000)
+    assert not any(map(counts_up, (noise - 20, noise, -np.abs(noise.cumsum()))))
+    assert counts_up(np.abs(noise).reshape(-1, 100).cumsum(axis=1).ravel())
+
+
 def test_roles_and_faults_are_found_in_the_data(tmp_path):
     values = np.column_stack([waterworks.history(1500), np.arange(1500), np.full(1500, np.nan)])
     values[700, 2], values[800, 5], values[100:200, 3] = -9999, 255, np.nan
     history, notes = cleaned(tmp_path, values, (*waterworks.TAGS, "total", "empty"))
     assert (history.sensors, history.statuses) == (waterworks.TAGS[:5], {"pump": (0, 1)})
     for text in (
-        "count up: total",
+        "count rows or time: total",
         "or text: empty",
         "pressure (1), pump (1)",
         "Gaps: demand (7%)",
@@ -141,17 +149,20 @@ def trained(tmp_path_factory):
     return read_bundle(folder / "bundle")
 
 
+@pytest.mark.slow
 def test_the_bundle_holds_no_path_and_its_report_shows_names_as_text(trained):
     assert "&lt;b&gt;$x$&lt;/b&gt;" in (trained.folder / "report.html").read_text()
     assert not any(b"stillwell_training" in path.read_bytes() for path in trained.folder.iterdir())
 
 
+@pytest.mark.slow
 def test_pumps_start_and_stop_without_alarms(trained):
     assert (
         np.mean([verdict.attack_alarm for verdict in judge(load_detector(trained), waterworks.history(500, 1))]) < 0.03
     )
 
 
+@pytest.mark.slow
 def test_a_forged_level_is_named_and_corrected(trained, tmp_path):
     values = waterworks.history(130, 2)
     truth = values[-1, 0]
@@ -164,6 +175,7 @@ def test_a_forged_level_is_named_and_corrected(trained, tmp_path):
     assert MARKUP not in (tmp_path / "out/attack.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_forged_status_is_named(trained):
     values = waterworks.history(130, 3)
     values[110:, 5] = 1 - values[110:, 5]
@@ -172,11 +184,13 @@ def test_a_forged_status_is_named(trained):
     assert last.inputs == 1 - values[-1, 5]
 
 
+@pytest.mark.slow
 def test_a_weakened_pump_with_truthful_readings_is_a_mismatch(trained):
     verdicts = judge(load_detector(trained), waterworks.history(160, 4, weak_from=110))
     assert any(alarm.kind is AlarmKind.PROCESS_MISMATCH for verdict in verdicts[110:] for alarm in verdict.alarms)
 
 
+@pytest.mark.slow
 def test_a_fitted_network_is_kept_only_if_it_does_better(trained):
     assert trained.generator()
     for name, figures in trained.manifest.measured["fitted"].items():
@@ -184,6 +198,7 @@ def test_a_fitted_network_is_kept_only_if_it_does_better(trained):
         assert figures["kept"] <= (figures["fitted"] < figures["shipped"])
 
 
+@pytest.mark.slow
 def test_corrections_are_measured_on_the_held_out_history(trained, tmp_path):
     command = ["evaluate", "corrections", trained.folder, "--out", tmp_path, "--effort", 0.04]
     assert "add --history" in refusal(*command)

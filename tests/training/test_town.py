@@ -244,6 +244,7 @@ def test_a_bundle_without_a_generator_says_how_to_get_one(bundle):
         bundle.generator()
 
 
+@pytest.mark.slow
 def test_a_totalizer_is_learned_as_a_rate_with_its_unit_and_vouches_for_its_tank(tmp_path):
     def export(name, values):
         rows = np.column_stack([values[:, 0], (5e4 + 0.25 * values[:, 2].cumsum()).round(1) % 1e4, values[:, 1]])

@@ -42,6 +42,9 @@ def learning_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--out", type=PATH, metavar="BUNDLE", required=True),
         click.option("--name", help="Of the plant, for the report. [default: the first file's]"),
         click.option("--tags", type=PATH, help="A tag list: roles, units, ranges and which tags are critical."),
+        click.option(
+            "--network", type=PATH, metavar="FILE.inp", help="The plant's EPANET model, as further knowledge."
+        ),
         click.option("--exclude", metavar="START..END", multiple=True, help="A period of the history to leave out."),
         click.option("--normal", metavar="START..END", multiple=True, help="One to keep, however odd it looks."),
         click.option("--period", type=POSITIVE, help="Seconds between samples. [default: the history's own]"),
@@ -64,11 +67,19 @@ def _make(model: "LinearModel | None", files: tuple[Path, ...], given: dict[str,
 
     check_target(out := given["out"])
     plant: LinearModel | Cleaned
+    carried: dict[str, bytes] = {}
     if model:
         plant, notes = model, ["The runs were simulated from the model, so the figures hold as far as the model does."]
     else:
-        plant, notes = read_cleaned(
-            files, given["options"], given["tags"], given["exclude"], given["period"], given["normal"]
+        plant, notes, carried = read_cleaned(
+            files,
+            given["options"],
+            given["tags"],
+            given["exclude"],
+            given["period"],
+            given["normal"],
+            given["network"],
+            given["seed"],
         )
         for note in notes:
             click.echo(note)
@@ -80,6 +91,7 @@ def _make(model: "LinearModel | None", files: tuple[Path, ...], given: dict[str,
             notes,
             given["false_alarms"],
             given["seed"],
+            carried=carried,
             **training,
         )
     click.echo("\n".join([*lines, f"The report is {out / REPORT}"]))
@@ -91,8 +103,8 @@ def _make(model: "LinearModel | None", files: tuple[Path, ...], given: dict[str,
 @learning_options
 def learn(files: tuple[Path, ...], site: Path | None, **given: Any) -> None:
     """Make a bundle from the exports FILE..., or from what a site has seen. It needs no torch."""
-    if bool(files) == bool(site) or (site and given["period"]):
-        raise click.UsageError("give either the exports FILE..., or --site SITE.toml with no --period")
+    if bool(files) == bool(site) or (site and (given["period"] or given["network"])):
+        raise click.UsageError("give either the exports FILE..., or --site SITE.toml with no --period or --network")
     if not site:
         _make(None, files, given)
         return
@@ -122,6 +134,23 @@ def compare(old: Path, new: Path, files: tuple[Path, ...], options: Options) -> 
 
 
 @click.command()
+@click.argument("network", metavar="FILE.inp", type=PATH)
+@click.option("--tags", type=PATH, help="What is metered now, and what is critical. [default: the usual; the levels]")
+@click.option(
+    "--period", type=click.IntRange(60, 3600), default=900, show_default=True, help="Seconds between samples."
+)
+@click.option(
+    "--top", type=click.IntRange(1, 100), default=10, show_default=True, help="How many places to try in full."
+)
+@seed_option
+def place(network: Path, tags: Path | None, period: int, top: int, seed: int) -> None:
+    """Rank where in an EPANET model one more instrument would protect the critical tags most."""
+    from stillwell_training.learning.placing import place
+
+    click.echo(place(network, tags, period, top, seed))
+
+
+@click.command()
 @click.option("--model", "model_file", type=PATH, help="A model file.")
 @click.option("--plant", metavar="NAME", callback=known_plant, help="One of the emulator's plants: tanks or platoon.")
 @click.option("--history", is_flag=True, help="Learn the model from the attack-free exports FILE...")
@@ -137,9 +166,11 @@ def train(
     if sum(map(bool, (model_file, plant, history))) != 1 or history != bool(files):
         raise click.UsageError("give one of --model MODEL.json, --history FILE... and --plant NAME")
     if not history and (
-        given["tags"] or given["exclude"] or given["normal"] or given["period"] or given["options"] != Options()
+        any(given[key] for key in ("tags", "network", "exclude", "normal", "period")) or given["options"] != Options()
     ):
-        raise click.UsageError("--tags, --exclude, --normal, --period and the options for exports need --history")
+        raise click.UsageError(
+            "--tags, --network, --exclude, --normal, --period and the options for exports need --history"
+        )
     need("torch", "onnxscript")
     from stillwell.formats.model_file import read_model
     from stillwell_sim.plants import PLANTS

@@ -9,14 +9,14 @@ import io
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
 from stillwell.formats.files import SEPARATORS, Strict, blaming, fold, read_text
 from stillwell.formats.numerals import WORDS, parse_number, proven_marks
 from stillwell.formats.tables import from_text
-from stillwell.formats.tags import KINDS, Tag, parse_tag
+from stillwell.formats.tags import KINDS, Lower, Tag, parse_tag
 
 LARGEST_LIST = 16 * 2**20  # bytes
 NUMBERS = ("min", "max", "address", "bit", "scale", "offset", "resolution", "every_s", "deadband")
@@ -27,6 +27,9 @@ ROLES = {
 }  # fmt: skip
 
 
+Measure = Literal["level", "pressure", "flow", "status"]
+
+
 class Meaning(Strict):
     role: Literal["sensor", "input", "ignore"] | None = None
     unit: str | None = None
@@ -34,6 +37,8 @@ class Meaning(Strict):
     max: float | None = None
     critical: bool = False
     totalizer: bool | None = None
+    element: str | None = None  # the node or link of an EPANET model, and what is measured there
+    measures: Annotated[Measure, Lower] | None = None
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

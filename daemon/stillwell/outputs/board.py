@@ -13,6 +13,7 @@ from stillwell.core.model import Model
 from stillwell.core.values import Alarm, Verdict, suspects_in
 from stillwell.formats.bundle import Bundle
 from stillwell.formats.logbook import Maintenance
+from stillwell.formats.plan import Plan
 from stillwell.formats.register_map import RegisterMap
 from stillwell.formats.site import Site
 from stillwell.outputs.archive import Archive
@@ -45,6 +46,7 @@ class Board:
     addresses: RegisterMap
     alarms: tuple[Alarm, ...] = ()  # known before the first sample, and after the last
     advisor: Advisor | None = None
+    plan: Plan | None = None
     reload_failed: bool = False
     samples: int = 0
     incomplete: int = 0

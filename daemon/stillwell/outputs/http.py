@@ -52,6 +52,9 @@ async def serve_http(address: Address, board: Board) -> AsyncIterator[None]:
             view(board, request.query.getall("trend", []), request.query.get("find", "")), headers=HEADERS
         )
 
+    async def plan(_: web.Request) -> web.Response:
+        return web.json_response(text=board.plan.model_dump_json() if board.plan else "null", headers=HEADERS)
+
     async def built(build: Callable[[], str | None]) -> web.Response:
         """In a thread, as it reads the disk."""
         try:
@@ -80,9 +83,12 @@ async def serve_http(address: Address, board: Board) -> AsyncIterator[None]:
 
     application = web.Application(middlewares=[own_names])
     application.add_routes(
-        [web.get("/view", current), *(web.get(path, page) for path in ("/", "/page.css", "/page.js", "/times.js"))]
+        [
+            web.get("/view", current),
+            *(web.get(path, page) for path in ("/", "/page.css", "/page.js", "/times.js", "/map.js")),
+        ]
     )
-    application.add_routes([web.get("/metrics", metrics), web.get("/healthz", health)])
+    application.add_routes([web.get("/metrics", metrics), web.get("/healthz", health), web.get("/plan", plan)])
     application.add_routes([web.get("/incidents", incidents), web.get("/incident/{number:[0-9]{1,18}}", incident)])
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.5)
     await runner.setup()

@@ -118,6 +118,10 @@ def view(board: Board, chosen: Sequence[str], find: str = "") -> Message:
             ]
         ],
         "tags": list(map(tags.told, found[:MOST_TAGS])),
+        "plan": board.plan and board.bundle.sha256,
+        "mapped": [tags.told(name) for name in [*dict.fromkeys([*tags.standing, *model.tags])][: 3 * MOST_TAGS]]
+        if board.plan
+        else [],
         "found": len(found),
         "unchecked": int(np.isnan(verdict.bound).sum()) if verdict else None,
         "states": [

@@ -3,6 +3,7 @@
 from copy import deepcopy
 
 import numpy as np
+import pytest
 
 from helpers import judge, tanks_run
 
@@ -36,6 +37,7 @@ def lies(model, count, rng, honest):
     yield most, 0.2 * tank[most] * np.minimum(AGE / 100, 1)
 
 
+@pytest.mark.slow
 def test_the_ten_tanks_stay_near_an_oracle(detector):
     model, rng, ratios, named, blamed = detector.model, np.random.default_rng(0), [], [], []
     for count in (4, 10, 20):

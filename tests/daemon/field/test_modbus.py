@@ -64,8 +64,8 @@ async def test_a_restless_device_that_repeats_itself_is_frozen_without_a_counter
 @pytest.mark.parametrize("rtu", [False, True])
 async def test_a_late_reply_is_never_another_tags_value(rtu):
     tags = {"a": register("d", 1), "b": register("d", 50), "c": register("d", 90)}
-    async with Gateway(rtu) as gateway, acquiring(tags, modbus={"d": gateway.device(timeout_s=0.05)}) as samples:
-        for late in (0.06, 0.12, 0.16, 0.2, 0.3):
+    async with Gateway(rtu) as gateway, acquiring(tags, modbus={"d": gateway.device(timeout_s=0.15)}) as samples:
+        for late in (0.18, 0.36, 0.48, 0.6, 0.9):
             await samples.statuses(OK, OK, OK)
             delays = [late]
             gateway.delay = lambda _u, _f, address, _c, delays=delays: (

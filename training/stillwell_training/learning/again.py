@@ -20,6 +20,7 @@ from stillwell.formats.incident import Incident, read_incidents
 from stillwell.formats.learned_from import LearnedFrom, read_learned_from
 from stillwell.formats.logbook import Found, Period
 from stillwell.formats.messages import duration
+from stillwell.formats.plan import PLAN
 from stillwell.formats.site import Site, read_site
 from stillwell.formats.tag_list import Meaning, read_meanings
 from stillwell_training.learning.bundling import check_target, make_bundle, periods_of
@@ -128,7 +129,7 @@ def _history(
 
 def learn_again(
     path: Path, say: Callable[[str], None], out: Path, tags: Path | None, exclude: Sequence[str], normal: Sequence[str],
-    false_alarms: float, seed: int, options: Options, period: None, name: str | None,
+    false_alarms: float, seed: int, options: Options, period: None, network: None, name: str | None,
 ) -> None:  # fmt: skip
     """The running bundle is never replaced."""
     site = read_site(path)
@@ -140,14 +141,10 @@ def learn_again(
     with blaming(path):
         cleaned, notes, archived = _history(site, old, meanings, *periods)
         say("\n".join(notes))
-        first = first_relations(old)
-        say(
-            "\n".join(
-                make_bundle(
-                    cleaned, name or site.name, out, notes, false_alarms, seed, carried={FIRST: first} if first else {}
-                )
-            )
-        )
+        carried = {
+            name: content for name, content in ((FIRST, first_relations(old)), (PLAN, old.file(PLAN))) if content
+        }
+        say("\n".join(make_bundle(cleaned, name or site.name, out, notes, false_alarms, seed, carried=carried)))
     new, lately = read_bundle(out), slice(-affordable(old.model, COMPARED), None)
     readings = replace(archived, times=archived.times[lately], values=archived.values[lately])
     tried = [readings] if old.model.period_s == new.model.period_s else []

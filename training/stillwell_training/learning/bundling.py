@@ -22,10 +22,15 @@ from stillwell.formats.history.periods import parse_period
 from stillwell.formats.learned_from import HISTORY, LearnedFrom
 from stillwell.formats.logbook import Period
 from stillwell.formats.own_files import Kind, check_free, is_own
+from stillwell.formats.plan import PLAN
 from stillwell.formats.tables import columns
 from stillwell.formats.tag_list import read_meanings
 from stillwell.localizer import shipped_networks
+from stillwell_sim.epanet.drawing import plan_of
+from stillwell_sim.epanet.engine import Engine
 from stillwell_training.learning.history import FEWEST_SAMPLES, Cleaned, clean, within
+from stillwell_training.learning.informing import disagreements
+from stillwell_training.learning.modelled import network_meanings, with_model
 from stillwell_training.learning.plans import Plan, learned_plan
 from stillwell_training.learning.relations import learn_model
 from stillwell_training.learning.report import REPORT, gist, write_report
@@ -61,16 +66,21 @@ def periods_of(option: str, texts: Sequence[str], options: Options, times: Float
 
 def read_cleaned(
     paths: Sequence[Path], options: Options, tags: Path | None, exclude: Sequence[str], period_s: float | None,
-    normal: Sequence[str] = (),
-) -> tuple[Cleaned, list[str]]:  # fmt: skip
-    meanings = read_meanings(tags) if tags else {}
-    history = read_history(paths, options, None, period_s)
-    periods = (
-        periods_of("--exclude", exclude, options, history.times),
-        periods_of("--normal", normal, options, history.times),
-    )
+    normal: Sequence[str] = (), network: Path | None = None, seed: int = 0,
+) -> tuple[Cleaned, list[str], dict[str, bytes]]:  # fmt: skip
+    """With notes, and the files that a `network` gives the bundle."""
+    meanings, history = read_meanings(tags) if tags else {}, read_history(paths, options, None, period_s)
+    excluded, kept = (periods_of(*x, options, history.times) for x in (("--exclude", exclude), ("--normal", normal)))
+    if network:
+        with Engine(network) as engine, blaming(tags or network):
+            meters, meanings = network_meanings(engine.network, history.tags, meanings, history.units)
     with blaming(", ".join(map(str, paths[:3]))):
-        return clean(history, meanings, *periods)
+        cleaned, notes = clean(history, meanings, excluded, kept)
+    if not network:
+        return cleaned, notes, {}
+    plan = plan_of(engine.network, meters := [each for each in meters if each.tag in cleaned.tags])
+    cleaned, note = with_model(cleaned, network, meters, seed)
+    return cleaned, [*notes, note], {PLAN: plan.model_dump_json().encode()} if plan else {}
 
 
 def progress_bars() -> Progress:
@@ -126,6 +136,8 @@ def make_bundle(
             progress.advance(task)
             plan = learned_plan(plant, alarms_a_month, model)
             progress.advance(task)
+            if plant.modelled and isinstance(plan.model, LearnedModel):
+                findings = [*findings, *disagreements(plan.model, plant)]
             kept = plant.tags, plant.times, plant.values, plant.resolution, np.array(plant.changes), plant.seconds
             files[HISTORY] = LearnedFrom(*kept).content()
         else:

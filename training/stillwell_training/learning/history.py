@@ -1,7 +1,7 @@
 """From a historian's export to readings that can be learned from: each tag's role, and the data's faults."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 
@@ -41,6 +41,7 @@ class Cleaned:
     changes: tuple[float, ...] = ()  # the times at which the plant changed for good, or may have
     normal: tuple[Period, ...] = ()  # that an engineer has accepted
     totalizers: tuple[str, ...] = ()
+    modelled: Mapping[str, Floats] = field(default_factory=dict)  # what a hydraulic model gave for the tags that it has
 
     @property
     def tags(self) -> tuple[str, ...]:

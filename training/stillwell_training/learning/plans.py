@@ -6,8 +6,10 @@ import numpy as np
 
 from stillwell.core.linear import LinearModel
 from stillwell.core.model import Model
+from stillwell.core.relations import LearnedModel
 from stillwell.core.tuning import Tuning
 from stillwell_training.learning.history import Cleaned
+from stillwell_training.learning.informing import informed
 from stillwell_training.learning.relations import learn_model
 from stillwell_training.learning.sources import Simulation, Source, split
 from stillwell_training.learning.switches import patience
@@ -33,9 +35,9 @@ class Plan:
         return cls(model, tuning, Simulation(model), Simulation(model))
 
 
-def learned_plan(history: Cleaned, alarms_a_month: float = 1, model: Model | None = None) -> Plan:
+def learned_plan(history: Cleaned, alarms_a_month: float = 1, model: LearnedModel | None = None) -> Plan:
     """The relations and thresholds come from all of the history. Only the networks have its last part held out."""
-    model, values = model or learn_model(history), history.values
+    model, values = informed(model or learn_model(history), history), history.values
     most = affordable(model, WATCHED)
     stretches = (
         [values] if len(values) <= most else [part[: most // STRETCHES] for part in np.array_split(values, STRETCHES)]

@@ -74,7 +74,7 @@ def _lasting(errors: Floats, scale: float, demand: float, seconds: float) -> flo
     return float(np.interp(unsteady / (scale + 1e-100), UNSTEADY, [priors.CHANGE, habit]))
 
 
-def _relation(
+def fit_relation(
     choice: Choice, table: Floats, statuses: Indices, span: float, quantum: float, history: Cleaned, group: int
 ) -> tuple[Relation, Floats] | None:
     """With its held-out errors. None if the history has too few complete rows for it."""
@@ -131,7 +131,7 @@ def learn_model(history: Cleaned) -> LearnedModel:
     group = int(np.clip(3600 // period_s, 1, 8))
     table = forms(coded[1:], coded[:-1])
     found = (
-        _relation(choice, table, switching, spans[choice.target.tag], quantum[choice.target.tag], history, group)
+        fit_relation(choice, table, switching, spans[choice.target.tag], quantum[choice.target.tag], history, group)
         for choice in Search(coded, m, is_status, quantum, group, brims, history.eras).choose()
     )
     fitted = list(filter(None, found))
@@ -168,10 +168,10 @@ def learn_model(history: Cleaned) -> LearnedModel:
         ranges=history.ranges,
         statuses=statuses,
     )  # fmt: skip
-    return replace(model, gradual_floors=_gradual_floors(model, values))
+    return replace(model, gradual_floors=gradual_floors(model, values))
 
 
-def _gradual_floors(model: LearnedModel, values: Floats) -> Floats:
+def gradual_floors(model: LearnedModel, values: Floats) -> Floats:
     """A gradual lie must be several times what the lasting relations are known to be off by, for hours on end."""
     m, day = len(model.sensors), max(86_400 / model.period_s, 24)
     rows = np.where(np.isnan(values), model.typical, values)[:: len(values) // 300 + 1]

@@ -29,7 +29,7 @@ const query = new URLSearchParams(location.search);
 let heard = -Infinity, lastSample = null, asked = 0, timer;
 
 function make(tag, attributes, ...children) {
-  const isDrawing = ["svg", "path"].includes(tag);
+  const isDrawing = ["svg", "path", "g", "text", "title"].includes(tag);
   const node = isDrawing ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
   for (const [key, value] of Object.entries(attributes)) node.setAttribute(key, value);
   node.append(...children);
@@ -160,6 +160,7 @@ function show(view) {
   fill("clock", view.time ? `Last reading ${when(view.time)}` : "Waiting for the first reading");
   showAlarms(view);
   showTags(view);
+  showMap(view);
   fill("trends", ...view.trends.map((trend) => drawTrend(view, trend)));
   showWitnesses(view.trends[0]);
   byId("estimates").hidden = !view.states.length;

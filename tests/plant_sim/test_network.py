@@ -1,0 +1,142 @@
+"""An EPANET model as the plant."""
+
+import csv
+import re
+
+import numpy as np
+import pytest
+from epanet import toolkit as en
+
+from helpers import refusal, stillwell
+from stillwell.errors import BadInput
+from stillwell_sim.epanet import hydraulics
+from stillwell_sim.epanet.engine import Engine, Orders
+from stillwell_sim.epanet.project import open_project
+from stillwell_sim.process import Process
+from stillwell_sim.scenario import TOWN, Scenario
+
+DAY_S = 86_400
+
+
+def lived(days=2, **keys):
+    process = Process(Scenario.model_validate({"network": TOWN, "seconds": days * DAY_S} | keys))
+    scans = list(process.scans())
+    process.town.close()
+    told, true = np.array([each.values for each in scans]), np.array([each.state for each in scans])
+    return dict(zip(process.model.tags, told.T, strict=True)), dict(zip(process.model.states, true.T, strict=True))
+
+
+@pytest.fixture(scope="module")
+def usual():
+    return lived()
+
+
+def test_water_is_conserved_and_the_controls_and_rules_act(usual):
+    told, true = usual
+    steady = (np.diff(told["S_Booster"]) == 0) & (np.diff(told["S_Duty"]) == 0)
+    inflow = true["F_Stem"][:-1] * 0.9
+    np.testing.assert_allclose((np.diff(true["L_Beacon"]) * np.pi * 5.5**2)[steady], inflow[steady], atol=0.3)
+    assert 2.4 < true["L_Ridge"].min() < true["L_Ridge"].max() < 4.6
+    assert 1.7 < true["L_Beacon"].min() < true["L_Beacon"].max() < 3.8
+    assert (set(told["S_Duty"]), set(told["S_Standby"])) == ({0, 1}, {0})
+
+
+def test_a_model_in_feet_and_gallons_gives_the_same_plant(tmp_path, usual):
+    project = open_project(TOWN.read_text(), tmp_path)
+    en.setflowunits(project, en.GPM)
+    en.saveinpfile(project, str(tmp_path / "us.inp"))
+    assert re.search(r"UNITS\s+GPM", (tmp_path / "us.inp").read_text())
+    ours, theirs = usual[1]["L_Beacon"], lived(network=tmp_path / "us.inp")[1]["L_Beacon"]
+    np.testing.assert_allclose(theirs[:40], ours[:40], atol=0.02)  # the file's rounding later shifts a pump's start
+    np.testing.assert_allclose([theirs.min(), theirs.max()], [ours.min(), ours.max()], atol=0.15)
+
+
+def test_a_tag_list_gives_the_users_names_and_units(tmp_path, usual):
+    (tmp_path / "tags.csv").write_text("Tag;Element;Measures;Unit\nLT-1;Ridge;Level;ft\nFT-7;Duty;flow;m³/h\nS_Duty;;;")
+    arguments = ["--network", TOWN, "--tags", tmp_path / "tags.csv", "--seconds", 2 * DAY_S]
+    assert stillwell("sim", *arguments, "--record", tmp_path / "run.csv").exit_code == 0
+    rows = list(csv.DictReader((tmp_path / "run.csv").open()))
+    assert list(rows[0]) == ["time", "LT-1", "FT-7", "S_Duty"]
+    np.testing.assert_allclose([float(row["LT-1"]) * 0.3048 for row in rows], usual[1]["L_Ridge"], atol=0.05)
+    np.testing.assert_allclose([float(row["FT-7"]) / 3.6 for row in rows], usual[1]["F_Duty"], atol=2)
+
+
+@pytest.mark.parametrize(("tag", "size", "worst"), [("L_Ridge", -1.5, 5.5), ("L_Beacon", 2.0, 0)])
+def test_controls_and_rules_act_on_a_false_level(tag, size, worst):
+    _, true = lived(attack=[{"kind": "bias", "sensors": [tag], "size": size}])
+    assert np.abs(true[tag] - worst).min() < 0.01
+
+
+def test_honest_events_change_the_plant(usual):
+    before, half = usual[1], {"start_s": DAY_S}
+    told, true = lived(event=[{"kind": "trip", "at": "Duty"} | half])
+    assert (told["S_Duty"][98:].max(), told["S_Standby"].max()) == (0, 1)
+    np.testing.assert_array_equal(true["L_Ridge"][:96], before["L_Ridge"][:96])
+    _, true = lived(
+        event=[{"kind": "wear", "at": "Booster", "size": 0.05}, {"kind": "setpoints", "at": "Ridge", "size": 0.5}]
+    )
+    assert true["F_Booster"].max() < 0.95 * before["F_Booster"].max()
+    assert 4.8 < true["L_Ridge"].max() < 5.1
+    _, true = lived(event=[{"kind": "burst", "at": "Market", "size": 15}])
+    lost = (true["F_Duty"] - true["F_Riser"] - true["F_Stem"]) - (
+        before["F_Duty"] - before["F_Riser"] - before["F_Stem"]
+    )
+    assert lost[1:].mean() == pytest.approx(15, rel=0.2)
+
+
+def test_a_takeover_is_concealed_by_the_day_before():
+    told, true = lived(takeover=[{"link": "Booster", "open": False, "conceal": ["L_Beacon"], "start_s": DAY_S}])
+    assert true["L_Beacon"][-1] < 0.01 < 1.5 < told["L_Beacon"].min()
+
+
+def test_an_outside_controller_has_the_pumps():
+    process = Process(Scenario(network=TOWN, seconds=DAY_S, controller="external"))
+    process.commands[process.model.inputs.index("S_Duty")] = 0
+    *_, last = process.scans()
+    assert last.state[process.model.states.index("L_Ridge")] < 1.2
+    assert not last.values[process.model.tags.index("S_Standby")]
+
+
+def test_a_bad_model_is_refused_with_its_line(tmp_path):
+    text = TOWN.read_text().replace("P3        Mill ", "P3        Nowhere ")
+    (tmp_path / "bad.inp").write_text(text)
+    told = refusal("sim", "--network", tmp_path / "bad.inp", "--seconds", DAY_S, "--record", tmp_path / "run.csv")
+    assert f"line {text[: text.index('Nowhere')].count(chr(10)) + 1}: undefined node Nowhere" in told
+    assert not (tmp_path / "run.csv").exists()
+
+
+def test_hydraulics_that_do_not_converge_are_refused_with_the_time(tmp_path, monkeypatch):
+    town = hydraulics.Hydraulics(TOWN.read_text(), tmp_path)
+    town.start([], 900, [0], 1, 1)
+    town.run(8, Orders())
+    monkeypatch.setattr(hydraulics, "UNBALANCED", 0)
+    with pytest.raises(ValueError, match=r"do not converge from 2\.\d+ h"):
+        town.run(20, Orders())
+
+
+def test_a_crash_of_the_engine_is_a_message():
+    with Engine(TOWN) as engine:
+        engine.start([], 900, [0])
+        engine._process.kill()
+        with pytest.raises(BadInput, match="the EPANET engine failed"):
+            engine.run(10_000, Orders())
+
+
+def test_a_model_cannot_make_the_engine_write_files(tmp_path):
+    text = TOWN.read_text().replace("Headloss ", f"Hydraulics SAVE {tmp_path}/a\nHeadloss ")
+    (tmp_path / "town.inp").write_text(text.replace("[END]", f"[REPORT]\nFile {tmp_path}/b\n[END]"))
+    lived(0.1, network=tmp_path / "town.inp")
+    assert [path.name for path in tmp_path.iterdir()] == ["town.inp"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('event = [{ kind = "trip", at = "Main" }]', "Main is not a pump"),
+        ('event = [{ kind = "burst", at = "Markt", size = 1 }]', "Markt"),
+        ('takeover = [{ link = "Booster", open = true, conceal = ["L_9"] }]', "L_9"),
+    ],
+)
+def test_a_scenario_that_does_not_fit_is_refused(tmp_path, text, message):
+    (tmp_path / "scenario.toml").write_text(f'plant = "town"\nseconds = 9000\n{text}')
+    assert message in refusal("bench", tmp_path / "scenario.toml")

@@ -1,0 +1,53 @@
+"""What an EPANET model adds to a history."""
+
+import numpy as np
+import pytest
+
+from helpers import judge, stillwell
+from stillwell.formats.bundle import read_bundle
+from stillwell.localizer import load_detector
+from stillwell_sim.harm import harms
+from stillwell_sim.process import Process
+from stillwell_sim.scenario import TOWN, Scenario
+
+DAY_S = 86_400
+
+
+@pytest.fixture(scope="module")
+def learned(tmp_path_factory):
+    """From one week, with a model whose booster's curve is wrong."""
+    folder = tmp_path_factory.mktemp("network")
+    stillwell("sim", "--plant", "town", "--seconds", 7 * DAY_S, "--seed", 4, "--record", folder / "week.csv")
+    (folder / "off.inp").write_text(TOWN.read_text().replace("Lifting   28   36", "Lifting   28   44"))
+    done = stillwell("learn", folder / "week.csv", "--network", folder / "off.inp", "--out", folder / "bundle")
+    assert done.exit_code == 0, done.output
+    return folder / "bundle"
+
+
+def test_the_report_says_where_the_model_is_wrong(learned):
+    report = next(learned.glob("report.*")).read_text()
+    assert "Booster" in report.partition("The model disagrees with the history")[2].partition("Check its")[0]
+    assert "Only the model has shown S_Standby running" in report
+
+
+def test_a_standby_pumps_first_run_accuses_nobody(learned):
+    trip = {"kind": "trip", "at": "Duty", "start_s": DAY_S}
+    process = Process(Scenario(network=TOWN, bundle=learned, seconds=3 * DAY_S, seed=5, event=[trip]))
+    values = np.array([scan.values for scan in process.scans()])
+    assert values[:, process.model.tags.index("S_Standby")].sum() > 20
+    assert not any(verdict.suspects for verdict in judge(load_detector(read_bundle(learned)), values))
+
+
+def test_corrected_values_spare_the_town_most_of_the_harm(learned):
+    lie = {"kind": "bias", "sensors": ["L_Ridge"], "size": -1.5, "start_s": DAY_S, "duration_s": DAY_S}
+    (harm,) = harms(Scenario(network=TOWN, bundle=learned, seconds=2.5 * DAY_S, seed=5, attack=[lie]))
+    assert harm.unprotected[0] > 500
+    assert harm.protected[0] < 0.1 * harm.unprotected[0]
+
+
+@pytest.mark.slow
+def test_place_finds_the_inlet_meter_that_a_tank_lacks(tmp_path):
+    (tmp_path / "tags.csv").write_text("tag,critical\nL_Beacon,yes\nL_Ridge,\nF_Duty,\nS_Duty,\n")
+    done = stillwell("place", TOWN, "--tags", tmp_path / "tags.csv", "--top", 1)
+    first = done.stdout.splitlines()[2]
+    assert any(place in first for place in ("Stem", "Heights")), done.output
