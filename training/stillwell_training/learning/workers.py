@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from multiprocessing import get_context, parent_process
 from threading import Thread
 
+import scipy.linalg  # noqa: F401  The limit on threads holds only for libraries that are already loaded.
 from threadpoolctl import threadpool_limits
 
 MOST_WORKERS = 4
