@@ -131,7 +131,11 @@ class Samples(list):
 async def acquiring(tags, before=None, faulty=(), close=True, **settings):
     samples = Samples()
     samples.acquisition = Acquisition(*site_and_model(tags, **settings), before, faulty)
-    task = asyncio.create_task(samples.acquisition.run(samples.append))
+
+    async def deliver(sample):
+        samples.append(sample)
+
+    task = asyncio.create_task(samples.acquisition.run(deliver))
     try:
         yield samples
     finally:

@@ -60,3 +60,31 @@ def town(length, seed=0, demand=1.0, speed=1.0, leak_from=None, stuck=None, fool
     noise = rng.normal(0, [0.01, 0.01, 0.3, 0.15, 0.04, 0.04, 0.04, 0.04, 0.01], (length, 9))
     values[:, :9] += noise * (values[:, :9] != 0)
     return values.round(2)
+
+
+DISTRICT = ("level", "lift", "suction", "delivery", "inlet", "outlet", "street", "far", "transfer", "pump")
+
+
+def utility(districts, length, seed=0):
+    """Tags and values, every five minutes, of a ring of districts. Each has a pump, and a tank that feeds the next.
+
+    The seed draws the weather, and not the plant. The tags come in no order.
+    """
+    made, rng = np.random.default_rng(districts), np.random.default_rng([seed, 1])
+    base, area, phase, low, loss = (
+        made.uniform(*ends, districts) for ends in ((15, 40), (150, 400), (-0.5, 0.5), (1.5, 2.5), (0.5, 1.5))
+    )
+    level, on, mood, rows = rng.uniform(2.5, 3.5, districts), np.zeros(districts), np.zeros(districts), []
+    for t in range(length):
+        on = np.where(level < low, 1, np.where(level > low + 2, 0, on))
+        mood = 0.98 * mood + 0.03 * rng.standard_normal(districts)
+        demand = base * (1 + 0.4 * np.sin(2 * np.pi * t / 288 + phase)) * np.exp(mood)
+        lift, transfer = on * base * (2.8 - 0.1 * level), 3 * (level - np.roll(level, -1))
+        inlet, drop, head = lift - 0.1 * demand, loss * (demand / base) ** 2, loss * (lift / base) ** 2
+        street, delivery = 30 + level - drop, 50 + level + head / 2
+        rows.append([level, lift, 6 - head / 3, delivery, inlet, demand, street, street - 5 - drop, transfer, on])
+        level = level + 0.3 * (inlet - demand - transfer + np.roll(transfer, 1)) / area
+    values, noise = np.array(rows), np.array([0.01, 0.3, 0.03, 0.03, 0.3, 0.2, 0.03, 0.03, 0.1, 0])[:, None]
+    values += noise * rng.standard_normal(values.shape) * (values != 0)
+    tags, order = [f"{name}_{k}" for name in DISTRICT for k in range(districts)], made.permutation(10 * districts)
+    return [tags[k] for k in order], values.reshape(length, -1)[:, order].round(3)

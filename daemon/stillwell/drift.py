@@ -1,6 +1,7 @@
 """Which sensors have crept away from their witnesses. The detector follows such slow change, and raises no alarm."""
 
 import warnings
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from stillwell.core import priors
 from stillwell.core.model import Floats, Model
 from stillwell.core.relations import LearnedModel, evaluate, forms
+from stillwell.core.zones import zones_of
 
 PARTS = 14  # of a period, whose medians show each residual's trend
 SLOW_ERROR = 0.002, 0.1  # shares of its sensor's span and its coloured sd, by which a relation may be off for weeks
@@ -89,7 +91,7 @@ def drifts(model: Model, found: Residuals) -> list[Drift]:
     scale = np.hypot(sd, found.slack)
     effects, end, change = found.slopes / scale[:, None], end / scale, change / scale
     information, chosen = (effects**2).sum(axis=0) + 1e-300, list[Drift]()
-    visible = information * model.faults.span**2 > CERTAIN**2
+    visible = information * model.span**2 > CERTAIN**2
     while True:
         squares = (end @ effects) ** 2 / information * visible
         if squares.max() < CERTAIN**2:
@@ -99,10 +101,22 @@ def drifts(model: Model, found: Residuals) -> list[Drift]:
             (squares > squares.max() - ALIKE) & ((best @ effects) ** 2 > 0.5 * best @ best * information)
         ).nonzero()
         sizes = end @ effects / information
-        sensor = int(alike[np.abs(sizes[alike] / model.faults.span[alike]).argmin()])  # the least that it could be
+        sensor = int(alike[np.abs(sizes[alike] / model.span[alike]).argmin()])  # the least that it could be
         effect, moved = effects[:, sensor], float(change @ effects[:, sensor] / information[sensor])
         witnesses = int(np.count_nonzero(np.abs(effect * sizes[sensor]) > CERTAIN / 2))
         chosen.append(
             Drift(sensor, float(sizes[sensor]), moved, max(witnesses, 1), [k for k in alike.tolist() if k != sensor])
         )
         end, change, visible[sensor] = end - effect * sizes[sensor], change - effect * moved, False
+
+
+def drifting(
+    model: Model, values: Floats, prepare: Callable[[Floats], Floats] = np.asarray
+) -> Iterator[tuple[Drift, Residuals]]:
+    """A zone at a time, from the `prepare`d residuals. Each comes with those, and its own slopes in them."""
+    for part, tags, own in zones_of(model):
+        found = residuals(part, values[:, tags])
+        found = found._replace(values=prepare(found.values))
+        for each in (each for each in drifts(part, found) if own[each.sensor]):
+            drift = each._replace(sensor=int(tags[each.sensor]), alike=tags[each.alike].tolist())
+            yield drift, found._replace(slopes=found.slopes[:, each.sensor])

@@ -11,6 +11,7 @@ from stillwell.core.explanation import Explanation
 from stillwell.core.model import Floats, Model
 from stillwell.core.relations import LearnedModel
 from stillwell.core.values import Alarm, AlarmKind, Lie, Verdict
+from stillwell.core.zoned import AnyDetector
 from stillwell.equations import equation, limits, rule
 from stillwell.errors import listing
 from stillwell.formats.messages import WHAT_TO_CHECK, Message, iso, known, plain
@@ -113,7 +114,7 @@ def _why_mismatched(detector: Detector, alarm: Alarm) -> Message:
 
 
 def alarm_event(
-    change: str, alarm: Alarm, detector: Detector, verdict: Verdict, measured: Mapping[str, float],
+    change: str, alarm: Alarm, detector: AnyDetector, verdict: Verdict, measured: Mapping[str, float],
     more: Mapping[str, Message] = {},
 ) -> Message:  # fmt: skip
     """Call it right after the step. `more` has further keys for some tags."""
@@ -125,7 +126,12 @@ def alarm_event(
         tag |= {"onset": iso(onset)} | ({"lie": lie.value} if lie else {}) | more.get(name, {})
         tag |= {"unit": model.units[name]} if name in model.units else {}
         explained = stands and alarm.kind is AlarmKind.SENSOR_INCONSISTENT and k < MOST_EXPLAINED
-        tags.append(tag | (_why_named(detector, verdict, name, lie) if explained else {}))
+        tags.append(tag | (_why_named(*detector.around(name, verdict), name, lie) if explained else {}))
     event = {"event": change, "alarm": alarm.kind.value, "time": iso(verdict.sample.time), "onset": iso(alarm.onset)}
     told = {"tags": tags, "check": WHAT_TO_CHECK[alarm.kind]} | ({"near": list(alarm.near)} if alarm.near else {})
-    return event | told | (_why_mismatched(detector, alarm) if alarm.near and stands else {})
+    if not (alarm.near and stands):
+        return event | told
+    zones = dict.fromkeys(detector.around(name, verdict)[0] for name in alarm.near[:MOST_EXPLAINED])
+    whys = [_why_mismatched(zone, alarm) for zone in zones]
+    broken = list(dict.fromkeys(text for why in whys for text in why["broken"]))[:MOST_WITNESSES]
+    return event | told | max(whys, key=lambda why: bool(why["broken"])) | {"broken": broken}

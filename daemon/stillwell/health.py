@@ -8,7 +8,7 @@ import numpy as np
 
 from stillwell.archived import Past, last_time, read_past
 from stillwell.core.model import Floats
-from stillwell.drift import Drift, Residuals, drifts, medians, residuals
+from stillwell.drift import Drift, Residuals, drifting, medians
 from stillwell.equations import amount
 from stillwell.errors import BadInput, listing
 from stillwell.formats.archive import MAINTAINED, SUSPECT
@@ -86,10 +86,7 @@ def _instruments(bundle: Bundle, past: Past, drifted: list[Drift], resting: tupl
             [np.nan] * 6,
         )
         if k < m:
-            span, ratio = (
-                model.faults.span[k] or np.nan,
-                noise[k] / max(usual[k], past.layout.resolution[k] / 2, 1e-300),
-            )
+            span, ratio = (model.span[k] or np.nan, noise[k] / max(usual[k], past.layout.resolution[k] / 2, 1e-300))
             stuck = _stuck(past.readings[:, k], max(bundle.tuning.patience[0, k], 8))
             needs[f"Check its wiring and line: it is {ratio:.1f} times as noisy as it was."] = (
                 ratio / NOISE * (ratio > NOISE)
@@ -112,16 +109,16 @@ def _share(share: float) -> str:
     return "" if np.isnan(share) else f"{share:.1%}"
 
 
-def _trends(bundle: Bundle, past: Past, found: Residuals, drifted: list[Drift]) -> Section:
+def _trends(bundle: Bundle, past: Past, drifted: list[tuple[Drift, Residuals]]) -> Section:
     section = Section(
         "Drift", ["How far each reads from what its witnesses say, by the relations that the bundle learned."]
     )
     with section.plot(len(drifted), height=1.7 * len(drifted), sharex=True) as axes:
         parts = np.array_split(np.arange(len(past.times)), min(56, len(past.times)))
-        errors = np.array([medians(found.values[rows]) for rows in parts]) / found.slack
         dates = np.array([1000 * past.times[rows].mean() for rows in parts]).astype("datetime64[ms]")
-        for each, drift in zip(axes, drifted, strict=True):
-            effect, tag = found.slopes[:, drift.sensor] / found.slack, bundle.model.sensors[drift.sensor]
+        for each, (drift, found) in zip(axes, drifted, strict=True):
+            errors = np.array([medians(found.values[rows]) for rows in parts]) / found.slack
+            effect, tag = found.slopes / found.slack, bundle.model.sensors[drift.sensor]
             information = ~np.isnan(errors) @ effect**2
             each.plot(
                 dates,
@@ -144,8 +141,8 @@ def write_health(site: Site, bundle: Bundle, period: Period, out: Path) -> list[
     past = read_past(site.state_dir, period, site.order(model))
     past.readings[past.flags & MAINTAINED != 0] = np.nan
     honest = np.where((past.flags & SUSPECT != 0) | (past.steps > 1.5)[:, None], np.nan, past.readings)
-    found = residuals(model, honest[:, : len(model.tags)])
-    instruments = _instruments(bundle, past, drifted := drifts(model, found), site.out_of_service)
+    drifted = list(drifting(model, honest))
+    instruments = _instruments(bundle, past, [drift for drift, _ in drifted], site.out_of_service)
 
     start, end = (minute(past.times[row]) for row in (0, -1))
     span = f"{duration(len(past.times) * model.period_s)} of readings, from {start} to {end}."
@@ -174,7 +171,7 @@ def write_health(site: Site, bundle: Bundle, period: Period, out: Path) -> list[
         "nothing checks the sensor. Stuck, missing and named are shares of the time."
     )
     sections = [Section("First", [span, *first]), Section("Every instrument, neediest first", [text], header, rows)]
-    sections += [_trends(bundle, past, found, drifted[:MOST_DRAWN])] if drifted else []
+    sections += [_trends(bundle, past, drifted[:MOST_DRAWN])] if drifted else []
     with staging(out.parent) as scratch:
         write_page(scratch / out.name, f"The instruments of {site.name}", sections)
         with (scratch / table.name).open("w", newline="", encoding="utf-8") as file:

@@ -13,6 +13,8 @@ from stillwell.core.features import FEATURES
 from stillwell.core.model import Floats, Model
 from stillwell.core.pruning import Rule
 from stillwell.core.tuning import Tuning
+from stillwell.core.zoned import AnyDetector, ZonedDetector
+from stillwell.core.zones import zones_of
 from stillwell.errors import BadInput
 from stillwell.formats.bundle import DIAGNOSER, LOCALIZER, Bundle
 
@@ -42,12 +44,12 @@ def as_function(network: bytes) -> Callable[..., Floats]:
     return run
 
 
-def make_detector(model: Model, tuning: Tuning, networks: Mapping[str, bytes]) -> Detector:
-    networks = shipped_networks() | dict(networks)
-    return Detector(model, tuning, as_function(networks[LOCALIZER]), as_function(networks[DIAGNOSER]))
+def make_detector(model: Model, tuning: Tuning, networks: Mapping[str, bytes]) -> AnyDetector:
+    networks, kind = shipped_networks() | dict(networks), ZonedDetector if len(zones_of(model)) > 1 else Detector
+    return kind(model, tuning, as_function(networks[LOCALIZER]), as_function(networks[DIAGNOSER]))
 
 
-def load_detector(bundle: Bundle, rule: Rule | None = None) -> Detector:
+def load_detector(bundle: Bundle, rule: Rule | None = None) -> AnyDetector:
     try:
         if LOCALIZER in bundle.networks:
             as_function(bundle.networks[LOCALIZER])(np.zeros((2, FEATURES)), np.eye(2))

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from stillwell.core.detector import Detector
 from stillwell.core.pruning import Rule
 from stillwell.core.values import Sample, Verdict
+from stillwell.core.zoned import AnyDetector
 from stillwell.errors import BadInput
 from stillwell.formats.bundle import Bundle
 from stillwell.formats.files import fold, staging
@@ -23,7 +23,7 @@ from stillwell.reports.replay import write_replay_report
 from stillwell.reports.stretches import Stretches
 
 
-def judge(detector: Detector, history: History) -> Iterator[Verdict]:
+def judge(detector: AnyDetector, history: History) -> Iterator[Verdict]:
     """From a fresh start."""
     detector.restart()
     variance = history.resolution**2 / 12
@@ -42,7 +42,7 @@ def _check_targets(paths: Sequence[Path], out: Path, report: bool) -> None:
             check_free(out / f"{stem(path)}.html", Kind.PAGE)
 
 
-def _resume(bundle: Bundle, rule: Rule | None, path: Path) -> tuple[Detector, Iterator[Verdict]]:
+def _resume(bundle: Bundle, rule: Rule | None, path: Path) -> tuple[AnyDetector, Iterator[Verdict]]:
     """An exported incident goes on from the memory that the daemon had, and so gives the same verdicts."""
     recording = read_recording(path)
     if recording.bundle_sha256 != bundle.sha256:
@@ -51,7 +51,7 @@ def _resume(bundle: Bundle, rule: Rule | None, path: Path) -> tuple[Detector, It
     if isinstance(recording.memory, tuple):
         detector.restart(recording.memory)
     else:
-        detector.memory = recording.memory
+        detector.resume(recording.memory)
     return detector, map(detector.step, recording.samples)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -22,6 +23,9 @@ from stillwell.watch import Settings, Watch
 
 log = logging.getLogger(__name__)
 
+# Tags. A larger plant's step would hold up the polling, and the gaps from that would make the next step longer still.
+MOST_IN_LOOP = 150
+
 
 class Service:
     def __init__(self, path: Path) -> None:
@@ -37,10 +41,18 @@ class Service:
         """Until cancelled."""
         board = self._board
 
-        def judge(sample: Sample) -> None:
-            self._outlets.estimate(watch.judge(sample))
+        async def judge(read: Sample) -> None:
+            if len(board.model.tags) <= MOST_IN_LOOP:
+                self._outlets.estimate(watch.judge(read))
+                return
+            step = thread.submit(watch.step, watch.prepare(read))
+            try:
+                await asyncio.wait([asyncio.wrap_future(step)])
+            finally:  # a stop or a reload waits for it
+                self._outlets.estimate(watch.conclude(read, *step.result()))
 
         async with AsyncExitStack() as stack:
+            thread = stack.enter_context(ThreadPoolExecutor(1))
             board.journal.load()  # first, as a second daemon must not speak on the first one's topics
             stack.push_async_callback(self._outlets.close)
             stack.push_async_callback(asyncio.to_thread, board.archive.stop)

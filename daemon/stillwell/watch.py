@@ -4,12 +4,10 @@ import logging
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
-from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
 
-from stillwell.core.detector import Memory
 from stillwell.core.model import HORIZON, some
 from stillwell.core.values import ATTACK_ALARMS, DETECTED, Alarm, AlarmKind, Sample, Status, Verdict
 from stillwell.display import Display
@@ -82,7 +80,7 @@ class Watch:
         """The samples are those that led up to the memory."""
         detector, layout = self._detector, self._layout
         return Recording(
-            layout.bundle_sha256, detector.tuning.rule, layout.tags, deepcopy(detector.memory), list(self._recent)
+            layout.bundle_sha256, detector.tuning.rule, layout.tags, detector.snapshot(), list(self._recent)
         )
 
     def _adopt(self, settings: Settings, last: Recording | None) -> None:
@@ -117,9 +115,9 @@ class Watch:
 
     def _go_on(self, last: Recording | None) -> bool:
         """From a memory of this bundle, unless a crash has left it older than the journal's alarms."""
-        if not (last and last.bundle_sha256 == self._layout.bundle_sha256 and isinstance(last.memory, Memory)):
+        if not last or last.bundle_sha256 != self._layout.bundle_sha256 or isinstance(last.memory, tuple):
             return False
-        self._detector.memory = last.memory
+        self._detector.resume(last.memory)
         return not changes(tuple(each for each in self._announced if each.kind in DETECTED), self._detector.alarms)
 
     def _warm_up(self) -> None:
@@ -160,14 +158,23 @@ class Watch:
 
     def judge(self, read: Sample) -> Verdict:
         """`read` has all the site's tags, in `Site.order`, and then the HMI's copies."""
-        read, shown = _first(read, len(self._layout.tags)), read.values[len(self._layout.tags) :]
+        return self.conclude(read, *self.step(self.prepare(read)))
+
+    def prepare(self, read: Sample) -> Sample:
         if self._resumed:
             self._bridge(read.time)
             self._resumed = False
-        self._recent.append(self._less_maintained(read))
+        self._recent.append(self._less_maintained(_first(read, len(self._layout.tags))))
         self._recorder.coming(sample := self._for_model(self._recent[-1]))
+        return sample
+
+    def step(self, sample: Sample) -> tuple[Verdict, float]:
+        """With the seconds that it took. It touches only the detector, and so may run in another thread."""
         started = time.perf_counter()
-        verdict = self._detector.step(sample)
+        return self._detector.step(sample), time.perf_counter() - started
+
+    def conclude(self, read: Sample, verdict: Verdict, seconds: float) -> Verdict:
+        read, shown = _first(read, len(self._layout.tags)), read.values[len(self._layout.tags) :]
         verdict = verdict._replace(
             sample=verdict.sample._replace(time=read.time), alarms=self._to_clock.alarms(verdict.alarms)
         )
@@ -176,7 +183,7 @@ class Watch:
             verdict = verdict._replace(alarms=verdict.alarms + self._display.alarms)
             self._board.shown = dict(zip(self._display.tags, shown.tolist(), strict=True))
         self._board.readings = dict(zip(self._layout.tags, self._recent[-1].values.tolist(), strict=True))
-        self._board.post(verdict, time.perf_counter() - started)
+        self._board.post(verdict, seconds)
         self._board.archive.add(self._layout, Entry(read, self._aside, verdict))
         if verdict.alarms != self._announced or time.monotonic() > self._remembered + REMEMBER_S:
             self._announce(verdict)

@@ -97,7 +97,7 @@ def main(seed=0, attacks=6):
     history = town(56 * DAY, seed)
     with tempfile.TemporaryDirectory() as scratch:
         path, folder = Path(scratch, "history.csv"), Path(scratch, "bundle")
-        write_readings(path, TAGS, ((1_735_689_600 + 900 * t, row) for t, row in enumerate(history)))
+        write_readings(path, TAGS, (), ((1_735_689_600 + 900 * t, row) for t, row in enumerate(history)))
         make_bundle(read_cleaned([path], Options(), None, [], None)[0], "town", folder, [], 1, seed)
         cases = list(product(WAYS, COUNTS, range(attacks)))
         with workers() as pool:

@@ -65,7 +65,7 @@ def contestants(values):
 def measure(case, values, folder):
     steps = contestants(values)
     times, ratios, replays = {name: [] for name in steps}, {name: [] for name in steps}, []
-    write_readings(folder / "run.csv", MODEL.tags, ((1.8e9 + t / 100, row) for t, row in enumerate(values)))
+    write_readings(folder / "run.csv", MODEL.tags, (), ((1.8e9 + t / 100, row) for t, row in enumerate(values)))
 
     def timed(name, block):
         (step, stride), seconds = steps[name], []

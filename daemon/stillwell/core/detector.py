@@ -1,6 +1,7 @@
 """The one detector that the daemon, replay, training and every evaluation run."""
 
 from collections.abc import Collection, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -70,6 +71,18 @@ class Detector:
             if tag in model.sensors:
                 sensor = model.sensors.index(tag)
                 lies.kinds[sensor], lies.onsets[sensor] = LIES.index(lie), -np.inf
+
+    def snapshot(self) -> Memory:
+        return deepcopy(self.memory)
+
+    def resume(self, memory: object) -> None:
+        """From a snapshot of a detector with the same bundle."""
+        assert isinstance(memory, Memory)
+        self.memory = memory
+
+    def around(self, tag: str, verdict: Verdict) -> tuple["Detector", Verdict]:
+        """The detector that answers for this tag, with its own part of the last verdict."""
+        return self, verdict
 
     def release(self, tags: Collection[str]) -> None:
         """Take tags that are no longer read out of the alarms, which could otherwise never clear."""

@@ -98,9 +98,7 @@ class Model(ABC):
     def plausible(self) -> Floats:
         """The same, and less what no instrument that reads the usual values could."""
         reach = np.full(len(self.tags), np.inf)
-        reach[: len(self.sensors)] = priors.IMPOSSIBLE * (
-            self.faults.span + np.abs(self.usual[: len(self.sensors)]) + 1
-        )
+        reach[: len(self.sensors)] = priors.IMPOSSIBLE * (self.span + np.abs(self.usual[: len(self.sensors)]) + 1)
         return self.limits.clip(-reach, reach)
 
     @cached_property
@@ -126,6 +124,10 @@ class Model(ABC):
     @cached_property
     def sight_squared(self) -> Floats:
         return self.sight**2
+
+    @property
+    def span(self) -> Floats:
+        return self.faults.span
 
     def witnesses(self, tag: int) -> Indices:
         """The tags that a relation, or the balance of a state, ties to this one."""

@@ -121,6 +121,15 @@ def _unconfirmed(model: Model, scene: Scene, best: Explanation, variance: Floats
     return np.asarray(off.any(axis=(1, 2)) | model.faults.near[changes, :m].dot(model.sees).any(axis=0))
 
 
+def counted(model: Model, checked: Mask, kept: Mask) -> Mask:
+    """A learned plant's sensors on which the overall quality depends."""
+    return model.critical_states | (not some(model.critical_states)) & (checked | (~kept & (model.span > 0)))
+
+
+def worst(qualities: Codes, counts: Mask) -> Quality:
+    return Quality(qualities[counts].max() if some(counts) else Quality.DEGRADED)
+
+
 def assess(costs: Costs, scene: Scene, beam: Sequence[Explanation], posterior: Posterior) -> Assessment:
     model, best, m, count = costs.model, beam[0], len(scene.readings), len(costs.sensors)
     faults, sight, chances = model.faults, model.sight, posterior.chances
@@ -158,7 +167,7 @@ def assess(costs: Costs, scene: Scene, beam: Sequence[Explanation], posterior: P
     if model.relates_readings:
         contradicted = model.neighbours[[m + status for status in best.flipped], :m].any(axis=0)  # or these lie
         degraded = doubted | ~checked | contradicted | model.adrift(best.x)
-        counts = model.critical_states | (not some(model.critical_states)) & (checked | (~kept & (faults.span > 0)))
+        counts = counted(model, checked, kept)
         # The others' word takes some of the noise out of a reading.
         share = np.minimum(model.least_variance * _by_sensor(costs, information[0], 0), 0.9) * kept
         estimate = estimate - share * _by_sensor(costs, sizes[0], 0)
@@ -177,7 +186,7 @@ def assess(costs: Costs, scene: Scene, beam: Sequence[Explanation], posterior: P
         implied, expected = np.where(unseen_state, np.nan, (implied, expected))
         sensor_qualities[unseen_state] = Quality.UNAVAILABLE
     return Assessment(
-        quality=Quality(qualities[counts].max() if some(counts) else Quality.DEGRADED),
+        quality=worst(qualities, counts),
         estimate=estimate,
         sd=sd,
         qualities=qualities,

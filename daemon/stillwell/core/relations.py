@@ -177,7 +177,7 @@ class LearnedModel(Model):
     """
 
     relations: tuple[Relation, ...]
-    correlation: Floats  # of the relations' slow errors, which an unmeasured demand may share among several
+    correlations: tuple[Floats, ...]  # the diagonal blocks of `correlation`
     switches: tuple[Switch, ...]
     bands: tuple[Band, ...]
     brims: tuple[Brim, ...]
@@ -189,6 +189,33 @@ class LearnedModel(Model):
     gradual_floors: Floats  # (m): the same for one that crept in; infinite if no lasting relation could show it
     noise: Floats  # (m): the sd of a reading's own noise
     critical: Mask  # (m)
+    zones: tuple[tuple[int, ...], ...] = ()  # the tags that each owns. A plant that has any is never filtered whole
+
+    @cached_property
+    def correlation(self) -> Floats:
+        """Of the relations' slow errors, which an unmeasured demand may share among several."""
+        return np.asarray(block_diag(*self.correlations))
+
+    def involved(self, relation: int) -> set[int]:
+        """Its tags, with a brim's level in place of the brim."""
+        count = len(self.tags)
+        return {tag if tag < count else self.brims[tag - count].sensor for tag in self.relations[relation].tags}
+
+    @cached_property
+    def ties(self) -> list[list[int]]:
+        """For each tag, the relations that involve it."""
+        ties: list[list[int]] = [[] for _ in self.tags]
+        for relation in range(len(self.relations)):
+            for tag in self.involved(relation):
+                ties[tag].append(relation)
+        return ties
+
+    def witnesses(self, tag: int) -> Indices:
+        return np.array(sorted({other for k in self.ties[tag] for other in self.involved(k)} - {tag}), np.intp)
+
+    @cached_property
+    def span(self) -> Floats:
+        return self.spans[: len(self.sensors)]
 
     @cached_property
     def _arrays(self) -> _Arrays:
@@ -200,8 +227,8 @@ class LearnedModel(Model):
 
     @cached_property
     def unit(self) -> Floats:
-        unit, a = self.noise.copy(), self._arrays
-        unit[a.targets] = np.sqrt(
+        unit = self.noise.copy()
+        unit[[each.target.tag for each in self.relations]] = np.sqrt(
             [each.noise.white + each.noise.coloured + 2 * each.noise.reading for each in self.relations]
         )
         return unit

@@ -1,5 +1,6 @@
 """What was measured on held-out runs of the plant."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from stillwell.core.bank import spans_of
 from stillwell.core.model import Floats, Model
 from stillwell.core.pruning import Rule
+from stillwell.core.zones import Zone, zones_of
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,12 @@ class Tuning:
 
     @classmethod
     def untuned(cls, model: Model) -> "Tuning":
-        m = len(model.sensors)
-        return cls(
-            Rule.RISK, np.ones(m), np.zeros((len(spans_of(model)), model.faults.courses.shape[1])), np.zeros((2, m))
-        )
+        m, courses = len(model.sensors), sum(zone.model.faults.courses.shape[1] for zone in zones_of(model))
+        return cls(Rule.RISK, np.ones(m), np.zeros((len(spans_of(model)), courses)), np.zeros((2, m)))
+
+    def split(self, zones: Sequence[Zone]) -> Iterator["Tuning"]:
+        """Each zone's own. `caution` has their courses end to end."""
+        ends = np.cumsum([zone.model.faults.courses.shape[1] for zone in zones])
+        for zone, caution in zip(zones, np.split(self.caution, ends[:-1], axis=1), strict=True):
+            sensors = zone.tags[: len(zone.model.sensors)]
+            yield Tuning(self.rule, self.confidence[sensors], caution.copy(), self.patience[:, sensors])

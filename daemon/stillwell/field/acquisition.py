@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from importlib.util import find_spec
 
 from stillwell.core.model import Model
@@ -63,7 +63,7 @@ class Acquisition:
         if not self._news.is_set():
             self._loop.call_soon_threadsafe(self._news.set)
 
-    async def run(self, deliver: Callable[[Sample], None]) -> None:
+    async def run(self, deliver: Callable[[Sample], Awaitable[None]]) -> None:
         """Deliver one sample for every period, whether or not anything was read, until cancelled.
 
         It has the tags of `Site.order`, and then the HMI's copies.
@@ -76,7 +76,7 @@ class Acquisition:
     async def close(self) -> None:
         await asyncio.gather(*(source.close() for source in self.sources))
 
-    async def _assemble(self, deliver: Callable[[Sample], None]) -> None:
+    async def _assemble(self, deliver: Callable[[Sample], Awaitable[None]]) -> None:
         timeline, assembler = self.timeline, self._assembler
         while True:
             self._news.clear()
@@ -84,7 +84,7 @@ class Acquisition:
             for source in self.sources:
                 source.drain()
             if sample := next(assembler.due(now), None):
-                deliver(sample)
+                await deliver(sample)
             if assembler.ready(now):
                 await asyncio.sleep(0)  # polling goes on while a backlog is worked off
                 continue

@@ -21,7 +21,8 @@ def check_name(name: str) -> str:
     return name
 
 
-Names = Annotated[list[Annotated[str, AfterValidator(check_name)]], Field(max_length=MOST_SENSORS)]
+Name = Annotated[str, AfterValidator(check_name)]
+Names = Annotated[list[Name], Field(max_length=MOST_SENSORS)]
 Matrix = list[list[float]]
 
 

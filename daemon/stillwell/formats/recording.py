@@ -18,6 +18,7 @@ from stillwell.core.lies import LieMemory
 from stillwell.core.pruning import Rule
 from stillwell.core.scenes import Context, HeldInputs
 from stillwell.core.values import Alarm, AlarmKind, Lie, Sample
+from stillwell.core.zoned import Memories
 from stillwell.formats.files import blaming, read_bytes
 
 FORMAT = 2  # raise it, with a migration, when a field of any type below changes
@@ -25,13 +26,16 @@ LARGEST_RECORDING = 2**31  # bytes
 DTYPES = {dtype.str: dtype for dtype in (*map(np.dtype, ("<f8", "<f4", "|b1", "|i1")), SLOT)}
 
 
+Snapshot = Memory | Memories | tuple[Alarm, ...]
+
+
 class Recording(NamedTuple):
-    """Format 1 held another detector's memory. Of that, `memory` keeps only the alarms that stood."""
+    """Format 1 held another detector's memory. Of that, as of a very large plant's, only the alarms are kept."""
 
     bundle_sha256: str
     rule: Rule
     tags: tuple[str, ...]
-    memory: Memory | tuple[Alarm, ...]
+    memory: Snapshot
     samples: list[Sample]
     totalizers: tuple[str, ...] = ()  # of which the samples have the rates
 
@@ -40,7 +44,7 @@ TYPES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         Recording, Rule, Memory, Explanation, Bank, Context, HeldInputs, Tape, AlarmMemory, Latches, Alarm, AlarmKind,
-        Sample, Lie, LieMemory, Breaches,
+        Sample, Lie, LieMemory, Breaches, Memories,
     )
 }  # fmt: skip
 FIRST_TYPES: dict[str, Any] = {

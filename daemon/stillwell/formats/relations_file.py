@@ -8,8 +8,10 @@ from pydantic import Field
 
 from stillwell.core.relations import Band, Brim, Factor, Form, LearnedModel, Noise, Relation, Switch
 from stillwell.formats.files import Strict
-from stillwell.formats.model_file import Matrix, Names, check_tags, covariance, listed, shaped
+from stillwell.formats.model_file import Matrix, Name, check_tags, covariance, listed, shaped
 
+MOST_TAGS = 10_000
+Tags = Annotated[list[Name], Field(max_length=MOST_TAGS)]
 Index = Annotated[int, Field(ge=0)]  # into the sensors, the inputs and then the brims
 Size = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
@@ -47,10 +49,10 @@ class RelationFile(Strict):
 class RelationsFile(Strict):
     format: Literal[2]
     period_s: float = Field(ge=1e-4)
-    inputs: Names
-    sensors: Names = Field(min_length=1)
+    inputs: Tags
+    sensors: Tags = Field(min_length=1)
     relations: list[RelationFile] = Field(min_length=1)
-    correlation: Matrix
+    correlations: list[Matrix]
     switches: list[tuple[Index, Index, float, float, float]]
     bands: list[tuple[Index, float, float]]
     brims: list[tuple[Index, float, Literal[-1, 1]]]
@@ -66,11 +68,13 @@ class RelationsFile(Strict):
     ranges: dict[str, tuple[float | None, float | None]]
     statuses: dict[str, tuple[float, float]]
     totalizers: tuple[str, ...] = ()
+    zones: tuple[tuple[Index, ...], ...] = ()
 
 
 def relations_json(model: LearnedModel) -> str:
     fields = listed({name: getattr(model, name) for name in RelationsFile.model_fields if name != "format"})
     fields["relations"] = [listed(asdict(relation)) for relation in model.relations]
+    fields["correlations"] = [block.tolist() for block in model.correlations]
     fields["gradual_floors"] = [floor if np.isfinite(floor) else None for floor in model.gradual_floors.tolist()]
     return RelationsFile.model_validate({"format": 2} | fields).model_dump_json()
 
@@ -100,7 +104,10 @@ def learned_model(file: RelationsFile) -> LearnedModel:
         tuple(file.inputs),
         tuple(file.sensors),
         relations=tuple(map(_relation, file.relations)),
-        correlation=covariance("correlation", shaped("correlation", file.correlation, (r, r), "relations"), -1e-9),
+        correlations=tuple(
+            covariance("correlations", shaped("correlations", block, (len(block),) * 2, "square"), -1e-9)
+            for block in file.correlations
+        ),
         switches=tuple(Switch(*each) for each in file.switches),
         bands=tuple(Band(*each) for each in file.bands),
         brims=tuple(Brim(*each) for each in file.brims),
@@ -116,7 +123,12 @@ def learned_model(file: RelationsFile) -> LearnedModel:
         ranges=file.ranges,
         statuses=file.statuses,
         totalizers=file.totalizers,
+        zones=file.zones,
     )
+    if sum(map(len, file.correlations)) != r:
+        raise ValueError("correlations: must have a row for each relation")
+    if file.zones and sorted(tag for zone in file.zones for tag in zone) != list(range(count)):
+        raise ValueError("zones: must have each tag once")
     sensors = [each.target.tag for each in model.relations]
     sensors += [each.sensor for rules in (model.switches, model.bands, model.brims) for each in rules]
     tags = [tag for each in model.relations for tag in (*each.tags, *each.noise.by_input, *each.noise.switching)]

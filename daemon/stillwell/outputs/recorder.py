@@ -2,27 +2,27 @@
 
 from collections import deque
 from collections.abc import Callable
-from copy import deepcopy
 
-from stillwell.core.detector import Detector, Memory
 from stillwell.core.values import Sample
-from stillwell.formats.recording import Recording
+from stillwell.core.zoned import AnyDetector
+from stillwell.formats.recording import Recording, Snapshot
 
-SAMPLES_IN_PART, PARTS = 200, 4
+SAMPLES_IN_PART, VALUES_IN_PART, PARTS = 200, 100_000, 4
 LEAD = 24  # samples before the onset
 
 
 class Recorder:
-    def __init__(self, detector: Detector, bundle_sha256: str, save: Callable[[int, Recording], None]) -> None:
+    def __init__(self, detector: AnyDetector, bundle_sha256: str, save: Callable[[int, Recording], None]) -> None:
         self._detector, self._sha256, self._save = detector, bundle_sha256, save
-        self._parts: deque[tuple[Memory, list[Sample]]] = deque(maxlen=PARTS)
+        self._parts: deque[tuple[Snapshot, list[Sample]]] = deque(maxlen=PARTS)
         self._open: dict[int, tuple[Recording, int]] = {}  # each with the length at which it is complete
-        self._after = detector.model.samples(86_400, LEAD, SAMPLES_IN_PART)
+        self._length = min(SAMPLES_IN_PART, VALUES_IN_PART // len(detector.model.tags))
+        self._after = detector.model.samples(86_400, LEAD, self._length)
 
     def coming(self, sample: Sample) -> None:
         """Call it before the detector sees the sample."""
-        if not self._parts or len(self._parts[-1][1]) == SAMPLES_IN_PART:
-            self._parts.append((deepcopy(self._detector.memory), []))
+        if not self._parts or len(self._parts[-1][1]) == self._length:
+            self._parts.append((self._detector.snapshot(), []))
         self._parts[-1][1].append(sample)
         for incident, (recording, length) in list(self._open.items()):
             recording.samples.append(sample)

@@ -12,6 +12,7 @@ from stillwell.core.detector import Detector
 from stillwell.core.linear import LinearModel
 from stillwell.core.model import Floats, Model
 from stillwell.core.tuning import Tuning
+from stillwell.core.zoned import AnyDetector
 from stillwell.formats.bundle import LOCALIZER, Bundle
 from stillwell.localizer import as_function, make_detector, shipped_networks
 from stillwell.reports.page import Row, Section
@@ -49,12 +50,12 @@ def timing(model: Model) -> tuple[int, int]:
     return onset, onset + model.samples(3 * 86_400, 72, 400)
 
 
-def defenders(model: Model, tuning: Tuning, networks: dict[str, bytes]) -> dict[str, Detector]:
+def defenders(model: Model, tuning: Tuning, networks: dict[str, bytes]) -> dict[str, AnyDetector]:
     learned = Passive(model, tuning, as_function((shipped_networks() | networks)[LOCALIZER]))
     return {LEARNED: learned, PHYSICAL: Detector(model, tuning), BOTH: make_detector(model, tuning, networks)}
 
 
-def _watch(detector: Detector, run: Run, onset: int) -> tuple[bool, Floats]:
+def _watch(detector: AnyDetector, run: Run, onset: int) -> tuple[bool, Floats]:
     """Whether it alarms from the onset on, and its critical outputs until it does."""
     outputs, critical = list[Floats](), linear_twin(detector.model).critical
     for t, verdict in enumerate(verdicts(detector, run)):

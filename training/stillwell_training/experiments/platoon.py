@@ -9,9 +9,9 @@ import numpy as np
 from rich.progress import Progress
 
 from stillwell.core.advice import Advice, Advisor, Policy
-from stillwell.core.detector import Detector
 from stillwell.core.model import Floats
 from stillwell.core.values import Sample
+from stillwell.core.zoned import AnyDetector
 from stillwell.formats.bundle import Bundle, read_bundle
 from stillwell.formats.files import read_toml
 from stillwell.localizer import load_detector
@@ -45,7 +45,11 @@ class Drive:
 
 
 def drive(
-    seed: list[int], lie: Floats, detector: Detector | None = None, policy: Policy | None = None, always: bool = False
+    seed: list[int],
+    lie: Floats,
+    detector: AnyDetector | None = None,
+    policy: Policy | None = None,
+    always: bool = False,
 ) -> Drive:
     plant, gaps, rows, fallen = Platoon(np.random.default_rng(seed)), [], [], 0
     advisor, plant.fallback = Advisor(policy, PERIOD_S) if policy else None, always

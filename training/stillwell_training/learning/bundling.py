@@ -12,8 +12,10 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from threadpoolctl import threadpool_limits
 
 from stillwell.core.linear import LinearModel
-from stillwell.core.model import Floats
+from stillwell.core.model import Floats, Model
 from stillwell.core.relations import LearnedModel
+from stillwell.core.tuning import Tuning
+from stillwell.errors import BadInput
 from stillwell.formats.bundle import MANIFEST, write_bundle
 from stillwell.formats.files import blaming, staging
 from stillwell.formats.history.grid import read_history
@@ -21,26 +23,26 @@ from stillwell.formats.history.options import Options
 from stillwell.formats.history.periods import parse_period
 from stillwell.formats.learned_from import HISTORY, LearnedFrom
 from stillwell.formats.logbook import Period
+from stillwell.formats.model_file import MOST_STATES
 from stillwell.formats.own_files import Kind, check_free, is_own
 from stillwell.formats.plan import PLAN
-from stillwell.formats.tables import columns
 from stillwell.formats.tag_list import read_meanings
 from stillwell.localizer import shipped_networks
 from stillwell_sim.epanet.drawing import plan_of
 from stillwell_sim.epanet.engine import Engine
-from stillwell_training.learning.history import FEWEST_SAMPLES, Cleaned, clean, within
+from stillwell_training.learning.history import MOST_WHOLE, Cleaned, clean, within
 from stillwell_training.learning.informing import disagreements
+from stillwell_training.learning.large import learn_large
 from stillwell_training.learning.modelled import network_meanings, with_model
 from stillwell_training.learning.plans import Plan, learned_plan
+from stillwell_training.learning.rehearsal import rehearse, try_plan
 from stillwell_training.learning.relations import learn_model
 from stillwell_training.learning.report import REPORT, gist, write_report
 from stillwell_training.learning.screening import screen
-from stillwell_training.learning.sources import HELD_OUT, split
-from stillwell_training.learning.trials import Job, affordable, try_out, usual_bounds
+from stillwell_training.learning.trials import Job, affordable, usual_bounds
 from stillwell_training.learning.workers import workers
 
-QUIET_SAMPLES, ATTACKED_SAMPLES, BOUND_SAMPLES = 6000, 1200, 1000
-Trial = tuple[Floats, dict[str, JsonValue]]
+BOUND_SAMPLES = 1000
 Train = Callable[[Plan, Executor, Progress], tuple[dict[str, bytes], dict[str, JsonValue]]]
 
 
@@ -87,31 +89,6 @@ def progress_bars() -> Progress:
     return Progress(TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn(), console=Console(stderr=True))
 
 
-def _try_out(plan: Plan, networks: Mapping[str, bytes], effort: float, attacks: int = 1) -> Trial:
-    counts = QUIET_SAMPLES, ATTACKED_SAMPLES * attacks
-    quiet, attacked = (affordable(plan.model, max(count * effort, 240)) for count in counts)
-    job = Job(plan.model, plan.tuning, networks, plan.held_out, attacked, plan.seed)
-    return try_out(job, plan.held_out.quiet(quiet, np.random.default_rng(plan.seed)))
-
-
-def _rehearse(history: Cleaned, alarms_a_month: float, networks: Mapping[str, bytes], seed: int) -> Trial:
-    """Learn from the earlier part alone and try the result on the rest, as the bundle will be tried on the future.
-
-    It ends where the plant changed, if that was late: the alarm for that would be no false one.
-    """
-    ends = np.flatnonzero(np.diff(history.eras)).tolist()
-    end = min((row for row in ends if row > (1 - HELD_OUT) * len(history.values) > FEWEST_SAMPLES), default=None)
-    history = history.part(slice(end), np.ones(len(history.tags), bool))
-    cut = len(split(history.values, history.resolution)[0].values)
-    known = np.count_nonzero(~np.isnan(history.values[:cut]), axis=0) >= FEWEST_SAMPLES / 2  # the rest are new tags
-    earlier, whole = history.part(slice(cut), known), history.part(slice(None), known)
-    later = split(whole.values, whole.resolution[: len(whole.sensors)])[1]
-    confidence, figures = _try_out(
-        replace(learned_plan(earlier, alarms_a_month), held_out=later, seed=seed), networks, 1
-    )
-    return columns(confidence, earlier.sensors, history.sensors, confidence.min()), figures
-
-
 def _screened(history: Cleaned) -> tuple[Cleaned, LearnedModel | None, list[str]]:
     """With the model, if it need not be learned again."""
     model = learn_model(history)
@@ -119,43 +96,59 @@ def _screened(history: Cleaned) -> tuple[Cleaned, LearnedModel | None, list[str]
     return screened, None if notes else model, notes
 
 
+def _learn_whole(
+    plant: Cleaned | LinearModel, alarms_a_month: float, seed: int, train: Train | None, effort: float, pool: Executor,
+    progress: Progress,
+) -> tuple[Cleaned | LinearModel, Model, Tuning, dict[str, bytes], dict[str, JsonValue], list[str]]:  # fmt: skip
+    """The plant as screened, with its model, tuning, networks, figures and notes."""
+    networks, measured, findings, trial = shipped_networks(), dict[str, JsonValue](), list[str](), None
+    if isinstance(plant, Cleaned):
+        task = progress.add_task("Learning the plant", total=2)
+        trial = None if train else pool.submit(rehearse, plant, alarms_a_month, networks, seed)
+        plant, model, findings = _screened(plant)
+        if findings and not train:  # the first trial was on other data
+            trial = pool.submit(rehearse, plant, alarms_a_month, networks, seed)
+        progress.advance(task)
+        plan = learned_plan(plant, alarms_a_month, model)
+        progress.advance(task)
+    else:
+        plan = Plan.simulated(plant, alarms_a_month)
+    plan = replace(plan, seed=seed, effort=effort)
+    if train:
+        networks, measured = train(plan, pool, progress)
+    if isinstance(plant, LinearModel):
+        trial = pool.submit(try_plan, plan, networks, 4 * effort, 2)
+    elif not trial:
+        trial = pool.submit(rehearse, plant, alarms_a_month, networks, seed)
+    task = progress.add_task("Trying it on held-out data", total=1)
+    run = plan.held_out.run(affordable(plan.model, BOUND_SAMPLES), np.random.default_rng(seed))
+    measured["protection"] = usual_bounds(Job(plan.model, plan.tuning, networks, plan.held_out, 0, seed), run)
+    confidence, figures = trial.result()
+    progress.advance(task)
+    return plant, plan.model, replace(plan.tuning, confidence=confidence), networks, measured | figures, findings
+
+
 def make_bundle(
     plant: Cleaned | LinearModel, name: str, out: Path, notes: Sequence[str], alarms_a_month: float, seed: int,
     train: Train | None = None, effort: float = 1, carried: Mapping[str, bytes] = {},
 ) -> list[str]:  # fmt: skip
     """Without `train`, the bundle gets the package's networks. It also gets the `carried` files. Gives what to say."""
-    networks, files, measured, findings = shipped_networks(), dict(carried), dict[str, JsonValue](), list[str]()
+    if train and isinstance(plant, Cleaned) and len(plant.sensors) > MOST_STATES:
+        raise BadInput(f"train takes a history of up to {MOST_STATES} sensors; `stillwell learn` takes a larger one")
+    model: Model
     with staging(out) as scratch, workers() as pool, progress_bars() as progress, threadpool_limits(1):
-        trial = None
-        if isinstance(plant, Cleaned):
-            task = progress.add_task("Learning the plant", total=2)
-            trial = None if train else pool.submit(_rehearse, plant, alarms_a_month, networks, seed)
-            plant, model, findings = _screened(plant)
-            if findings and not train:  # the first trial was on other data
-                trial = pool.submit(_rehearse, plant, alarms_a_month, networks, seed)
-            progress.advance(task)
-            plan = learned_plan(plant, alarms_a_month, model)
-            progress.advance(task)
-            if plant.modelled and isinstance(plan.model, LearnedModel):
-                findings = [*findings, *disagreements(plan.model, plant)]
-            kept = plant.tags, plant.times, plant.values, plant.resolution, np.array(plant.changes), plant.seconds
-            files[HISTORY] = LearnedFrom(*kept).content()
+        if isinstance(plant, Cleaned) and len(plant.tags) > MOST_WHOLE and not train:
+            model, tuning, measured, findings = learn_large(plant, alarms_a_month, seed, pool, progress)
+            files = shipped_networks()
         else:
-            plan = Plan.simulated(plant, alarms_a_month)
-        plan = replace(plan, seed=seed, effort=effort)
-        if train:
-            networks, measured = train(plan, pool, progress)
-        if isinstance(plant, LinearModel):
-            trial = pool.submit(_try_out, plan, networks, 4 * effort, 2)
-        elif not trial:
-            trial = pool.submit(_rehearse, plant, alarms_a_month, networks, seed)
-        task = progress.add_task("Trying it on held-out data", total=1)
-        run = plan.held_out.run(affordable(plan.model, BOUND_SAMPLES), np.random.default_rng(seed))
-        measured["protection"] = usual_bounds(Job(plan.model, plan.tuning, networks, plan.held_out, 0, seed), run)
-        confidence, figures = trial.result()
-        progress.advance(task)
-        measured |= figures
-        write_bundle(scratch, plan.model, replace(plan.tuning, confidence=confidence), networks | files, seed, measured)
-        history = plant if isinstance(plant, Cleaned) else None
-        write_report(scratch, name, plan.model, measured, history, [*notes, *findings])
-    return [*findings, *gist(plan.model, measured, history)]
+            plant, model, tuning, files, measured, findings = _learn_whole(
+                plant, alarms_a_month, seed, train, effort, pool, progress
+            )
+        if history := plant if isinstance(plant, Cleaned) else None:
+            if history.modelled and isinstance(model, LearnedModel):
+                findings = [*findings, *disagreements(model, history)]
+            kept = history.times, history.values, history.resolution, np.array(history.changes), history.seconds
+            files[HISTORY] = LearnedFrom(history.tags, *kept).content()
+        write_bundle(scratch, model, tuning, files | dict(carried), seed, measured)
+        write_report(scratch, name, model, measured, history, [*notes, *findings])
+    return [*findings, *gist(model, measured, history)]

@@ -9,7 +9,7 @@ import numpy as np
 from stillwell.core.model import Floats, Model
 from stillwell.core.relations import LearnedModel
 from stillwell.core.values import ATTACK_ALARMS
-from stillwell.drift import Residuals, drifts, medians, relation_errors, residuals
+from stillwell.drift import drifting, medians, relation_errors
 from stillwell.equations import amount, equation, rule
 from stillwell.errors import listing
 from stillwell.formats.bundle import RELATIONS, Bundle
@@ -109,9 +109,8 @@ def _less_steps(model: Model, history: LearnedFrom, errors: Floats) -> Floats:
 
 
 def _creep(first: LearnedModel, history: LearnedFrom) -> Iterator[str]:
-    found = residuals(first, history.columns(first.tags))
     rows = _lately(first, history._replace(changes=np.empty(0)))
-    for drift in drifts(first, Residuals(_less_steps(first, history, found.values)[rows], found.slopes, found.slack)):
+    for drift, _ in drifting(first, history.columns(first.tags), lambda x: _less_steps(first, history, x)[rows]):
         tag, share = first.sensors[drift.sensor], abs(drift.size) / first.spans[drift.sensor]
         others = drift.others(first)
         if share > CREPT:

@@ -23,16 +23,16 @@ def _unchecked(measured: Mapping[str, Any]) -> list[str]:
     return [tag for tag, bound in measured["protection"].items() if bound is None]
 
 
-def _critical(model: Model) -> set[str]:
+def critical_tags(model: Model) -> set[str]:
     return set(np.array(model.sensors)[model.critical]) if isinstance(model, LearnedModel) else set()
 
 
 def obstacles(model: Model, measured: Mapping[str, Any]) -> Iterator[str]:
     """Each is a reason not to rely on it."""
-    alarms, unchecked = measured["false_alarms"], _unchecked(measured)
+    alarms, unchecked, critical = measured["false_alarms"], _unchecked(measured), critical_tags(model)
     if len(unchecked) == len(model.sensors):
         yield "no sensor is checked by the others"
-    elif exposed := [tag for tag in unchecked if tag in _critical(model)]:
+    elif exposed := [tag for tag in unchecked if tag in critical]:
         yield f"nothing checks {listing(exposed)}, which you marked critical"
     if alarms["share_in_alarm"] > MOST_IN_ALARM:
         yield f"it was in alarm for {alarms['share_in_alarm']:.0%} of an honest stretch"
@@ -53,17 +53,19 @@ def decision(model: Model, measured: Mapping[str, Any]) -> str:
 def false_alarms(measured: Mapping[str, Any]) -> str:
     alarms = measured["false_alarms"]
     count, seconds, (low, high) = alarms["held_out_alarms"], alarms["held_out_seconds"], alarms["per_month"]
-    low, high, usual = (plain(float(f"{rate:.2g}")) for rate in (round(low, 2), high, count * MONTH_S / seconds))
+    tried, zones = alarms.get("zones", (1, 1))
+    rates = round(low, 2), high, count * MONTH_S / seconds * zones / tried
+    low, high, usual = (plain(float(f"{rate:.2g}")) for rate in rates)
     expect = f"about {usual} false alarms a month ({low} to {high})" if count else f"under {high} false alarms a month"
     return (
         f"Expect {expect}, with 95% confidence. On {duration(seconds)} of honest data that it had not seen, it raised "
         f"{count}, and was in alarm {alarms['share_in_alarm']:.1%} of the time."
-    )
+    ) + f" That count is from {tried} of its {zones} zones, and the rest is scaled to all." * bool(tried < zones)
 
 
 def remedies(model: Model, measured: Mapping[str, Any], history: Cleaned | None) -> Iterator[str]:
     """From the one that should help most."""
-    unchecked, critical = _unchecked(measured), _critical(model)
+    unchecked, critical = _unchecked(measured), critical_tags(model)
     witness = "export the flows into and out of it, the pressures beside it, or a second instrument"
     if exposed := [tag for tag in unchecked if tag in critical]:
         yield f"Give {listing(exposed)} a witness: {witness}."

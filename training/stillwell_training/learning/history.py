@@ -13,13 +13,15 @@ from stillwell.errors import listing
 from stillwell.formats.history.grid import History
 from stillwell.formats.history.series import canonical
 from stillwell.formats.logbook import Period
-from stillwell.formats.model_file import MOST_STATES, check_name
+from stillwell.formats.model_file import check_name
+from stillwell.formats.relations_file import MOST_TAGS
 from stillwell.formats.tag_list import Meaning
 from stillwell_training.learning.roles import counts_up, is_setting, may_be_setting, two_values
 
 FEWEST_SAMPLES = 300
 LEAST_PRESENT = 0.5  # share of the samples since its first in which a tag must have a value
 MOST_VALUES, MOST_ROWS, BLOCKS = 4_000_000, 40_000, 12  # a longer history gives this many evenly spread blocks
+MOST_WHOLE, MOST_ZONED_VALUES = 150, 40_000_000  # tags that are learned as one; for a plant with more
 LONGEST_GAP = 8  # samples, to which longer gaps are cut
 SAME_CHANGE_S = 3 * 86_400
 WILD = 5.0  # times a tag's usual span, beyond which a value is no reading
@@ -60,6 +62,7 @@ class Cleaned:
         return replace(
             self, sensors=sensors, inputs=inputs, values=values, times=times, resolution=self.resolution[tags],
             seconds=self.seconds * len(values) / len(self.values), critical=self.critical[tags[:m]],
+            modelled={tag: self.modelled[tag] for tag in sensors + inputs if tag in self.modelled},
         )  # fmt: skip
 
 
@@ -104,7 +107,8 @@ def usable(values: Floats, times: Floats) -> tuple[Floats, Floats]:
     (rows,) = (np.isnan(values).mean(axis=1) < 0.5).nonzero()
     if len(rows) < FEWEST_SAMPLES:
         raise ValueError(f"has {len(rows)} usable samples, and learning needs at least {FEWEST_SAMPLES}")
-    most = min(MOST_VALUES // values.shape[1], MOST_ROWS) // BLOCKS
+    count = values.shape[1]
+    most = min(MOST_VALUES // min(count, MOST_WHOLE), MOST_ZONED_VALUES // count, MOST_ROWS) // BLOCKS
     rows = np.concatenate([part[-most:] for part in np.array_split(rows, BLOCKS)])
     places = np.minimum(np.diff(rows, prepend=rows[0]), LONGEST_GAP).cumsum()
     kept = np.full((places[-1] + 1, values.shape[1]), np.nan)
@@ -117,6 +121,8 @@ def clean(
 ) -> tuple[Cleaned, list[str]]:
     """With notes on the data. Raises ValueError if it cannot support a model. Changes the history's values."""
     values, tags, meant = history.values, history.tags, _match(meanings, history.tags)
+    if (count := sum(meaning.role != "ignore" for meaning in meant)) > MOST_TAGS:
+        raise ValueError(f"has {count:,} tags, and the limit is {MOST_TAGS:,}; split it into sites, or ignore some")
     totals = [
         tag
         for tag, meaning, column in zip(tags, meant, values.T, strict=True)
@@ -182,8 +188,8 @@ def clean(
             ):
                 if shows:
                     faults.setdefault(fault, []).append(text)
-    if not 0 < len(sensors) <= MOST_STATES:
-        raise ValueError(f"has {len(sensors)} analogue tags, and the limits are 1 and {MOST_STATES}")
+    if not sensors:
+        raise ValueError("has no analogue tag")
 
     m, order = len(sensors), sensors + inputs
     names, meant = [tags[k] for k in order], [meant[k] for k in order]

@@ -155,7 +155,7 @@ def informed(model: LearnedModel, history: Cleaned) -> LearnedModel:
     weeks.idle = {status: [flow for flow in flows if spans[flow]] for status, flows in weeks.idle.items()}
     model = replace(
         model, relations=(*first, *(_tried(model, each, weeks) for each in model.relations)),
-        correlation=block_diag(np.eye(len(first)), model.correlation),
+        correlations=(*[np.eye(1)] * len(first), *model.correlations),
         switches=(*model.switches, *_rules(model, history, weeks)),
         spans=spans, floors=floors, noise=noise, extremes=extremes,
     )  # fmt: skip

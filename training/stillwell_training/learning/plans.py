@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stillwell.core.linear import LinearModel
-from stillwell.core.model import Model
+from stillwell.core.model import Floats, Model
 from stillwell.core.relations import LearnedModel
 from stillwell.core.tuning import Tuning
 from stillwell_training.learning.history import Cleaned
@@ -35,13 +35,18 @@ class Plan:
         return cls(model, tuning, Simulation(model), Simulation(model))
 
 
-def learned_plan(history: Cleaned, alarms_a_month: float = 1, model: LearnedModel | None = None) -> Plan:
-    """The relations and thresholds come from all of the history. Only the networks have its last part held out."""
-    model, values = informed(model or learn_model(history), history), history.values
+def tuning_for(model: Model, values: Floats, alarms_a_month: float) -> Tuning:
     most = affordable(model, WATCHED)
     stretches = (
         [values] if len(values) <= most else [part[: most // STRETCHES] for part in np.array_split(values, STRETCHES)]
     )
     caution = caution_for(model, [peak for part in stretches for peak in honest_evidence(model, part)], alarms_a_month)
-    tuning = replace(Tuning.untuned(model), caution=caution, patience=patience(values[:, : len(model.sensors)]))
-    return Plan(model, tuning, *split(values, history.resolution[: len(model.sensors)]))
+    return replace(Tuning.untuned(model), caution=caution, patience=patience(values[:, : len(model.sensors)]))
+
+
+def learned_plan(history: Cleaned, alarms_a_month: float = 1, model: LearnedModel | None = None) -> Plan:
+    """The relations and thresholds come from all of the history. Only the networks have its last part held out."""
+    model, values = informed(model or learn_model(history), history), history.values
+    return Plan(
+        model, tuning_for(model, values, alarms_a_month), *split(values, history.resolution[: len(model.sensors)])
+    )

@@ -109,8 +109,12 @@ def fit_relation(
     return Relation(target, choice.terms, weights, choice.gate, rest, leverage, noise, floor, lasting), errors
 
 
-def learn_model(history: Cleaned) -> LearnedModel:
-    """Raises ValueError if no sensor has a relation."""
+def learn_model(history: Cleaned, turn: Indices | None = None) -> LearnedModel:
+    """Raises ValueError if no sensor has a relation.
+
+    In a zone, each tag has a `turn`: 0 for its own, and less or more if it is borrowed from an earlier or a later zone.
+    """
+    turn = np.zeros(len(history.tags), np.intp) if turn is None else turn
     values, period_s, statuses = history.values, history.period_s, history.statuses
     m, tags = len(history.sensors), history.sensors + history.inputs
     is_status, coded = np.isin(tags, list(statuses)), values.copy()
@@ -132,7 +136,7 @@ def learn_model(history: Cleaned) -> LearnedModel:
     table = forms(coded[1:], coded[:-1])
     found = (
         fit_relation(choice, table, switching, spans[choice.target.tag], quantum[choice.target.tag], history, group)
-        for choice in Search(coded, m, is_status, quantum, group, brims, history.eras).choose()
+        for choice in Search(coded, m, is_status, quantum, group, brims, history.eras).choose(turn)
     )
     fitted = list(filter(None, found))
     if not fitted:
@@ -151,7 +155,7 @@ def learn_model(history: Cleaned) -> LearnedModel:
     model = LearnedModel(
         period_s, history.sensors, history.inputs, history.sensors,
         relations=relations,
-        correlation=correlation([errors for _, errors in fitted]),
+        correlations=(correlation([errors for _, errors in fitted]),),
         switches=tuple(find_switches(values, coded, real, spans, m, history.eras, normal)),
         bands=find_bands(values, levels, history.seconds),
         brims=brims,

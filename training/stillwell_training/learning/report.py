@@ -14,7 +14,7 @@ from stillwell.equations import amount, equation, limits, name, rule
 from stillwell.errors import listing
 from stillwell.formats.messages import duration
 from stillwell.reports.page import Row, Section, write_page
-from stillwell_training.learning.decision import decision, false_alarms, remedies
+from stillwell_training.learning.decision import critical_tags, decision, false_alarms, remedies
 from stillwell_training.learning.history import Cleaned
 
 REPORT = "report.html"
@@ -22,9 +22,8 @@ REPORT = "report.html"
 
 def _protected(model: Model, bounds: Mapping[str, float | None]) -> str:
     checked = {tag: bound for tag, bound in bounds.items() if bound is not None}
-    first = sorted(
-        checked, key=lambda tag: not (isinstance(model, LearnedModel) and model.critical[model.sensors.index(tag)])
-    )
+    critical = critical_tags(model)
+    first = sorted(checked, key=lambda tag: tag not in critical)
     text = f"{len(checked)} of the {len(bounds)} sensors are checked by other tags"
     text += f": {listing([f'{tag} to {amount(model, tag, checked[tag])}' for tag in first])}." if checked else "."
     unchecked = [tag for tag in bounds if tag not in checked]

@@ -106,9 +106,13 @@ class Search:
             for sensor in self.moving[self.moving < m].tolist()
         }
 
-    def choose(self) -> list[Choice]:
-        """Last comes a sensor that is new, or that the others explain best. It leaves the pool, and so on."""
-        pool, inputs = list(self._gates), self.moving[self.moving >= self._m].tolist()
+    def choose(self, turn: Indices) -> list[Choice]:
+        """Last comes a sensor that is new, or that the others explain best. It leaves the pool, and so on.
+
+        Only those whose `turn` is 0 get a relation. Those with an earlier one are given, as the inputs are.
+        """
+        pool = [sensor for sensor in self._gates if not turn[sensor]]
+        inputs = [tag for tag in self.moving.tolist() if tag >= self._m or turn[tag] < 0]
         rates = {sensor: self._fit(sensor, self.moving.tolist(), rate=True) for sensor in pool}
         levels: dict[int, Choice] = {}
         chosen: list[Choice] = []

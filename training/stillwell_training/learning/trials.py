@@ -10,10 +10,13 @@ from pydantic import JsonValue
 from scipy.stats import chi2
 
 from stillwell.core.alarms import raise_delay
+from stillwell.core.costs import Costs
 from stillwell.core.detector import Detector
 from stillwell.core.model import Floats, Mask, Model
 from stillwell.core.tuning import Tuning
 from stillwell.core.values import Sample, Verdict
+from stillwell.core.zoned import AnyDetector
+from stillwell.core.zones import zones_of
 from stillwell.formats.bundle import LOCALIZER
 from stillwell.localizer import as_function, make_detector, shipped_networks
 from stillwell_training.learning.episodes import Episodes
@@ -25,10 +28,11 @@ PLAIN = 3.0  # noise units, beyond which a lie counts as an attack that should b
 
 
 def affordable(model: Model, samples: float) -> int:
-    return max(round(samples * min(USUAL_SENSORS / len(model.faults.courses.T) * 2, 1) ** 2), 40)
+    cost = sum(max(len(zone.model.faults.courses.T) / 2 / USUAL_SENSORS, 1) ** 2 for zone in zones_of(model))
+    return max(round(samples / cost), 40)
 
 
-def verdicts(detector: Detector, run: Run) -> Iterator[Verdict]:
+def verdicts(detector: AnyDetector, run: Run) -> Iterator[Verdict]:
     """Run the detector from a fresh start."""
     detector.restart()
     for t, values in enumerate(run.values):
@@ -91,24 +95,28 @@ def log_loss(examples: Examples, log_odds: Floats) -> float:
     return float(np.logaddexp(0, np.where(examples.safe, -log_odds, log_odds))[examples.used].mean())
 
 
+def alarm_rates(count: int, seconds: float) -> list[JsonValue]:
+    """The 95% interval for a Poisson process, in alarms a month."""
+    return list(
+        np.asarray(chi2.ppf([0.025, 0.975], [max(2 * count, 1e-9), 2 * count + 2]) / 2 * MONTH_S / seconds).tolist()
+    )
+
+
 def try_out(job: Job, quiet: Sequence[Run]) -> tuple[Floats, dict[str, JsonValue]]:
     """The confidence vector, and the figures for the manifest and the report. `quiet` is honest and held out."""
     model, detector = job.model, make_detector(job.model, job.tuning, job.networks)
     alarms = [np.array([verdict.attack_alarm for verdict in verdicts(detector, run)]) for run in quiet]
     count = sum(int(np.count_nonzero(np.diff(each, prepend=False) & each)) for each in alarms)
     seconds = sum(map(len, alarms)) * model.period_s
-    low, high = np.asarray(
-        chi2.ppf([0.025, 0.975], [max(2 * count, 1e-9), 2 * count + 2]) / 2 * MONTH_S / seconds
-    ).tolist()
     examples, caught = attack(job)
     right = ((examples.log_odds >= 0) == examples.safe) & examples.used
     confidence = np.ones(len(model.sensors))
-    confidence[detector.costs.sensors] = (right.sum(axis=0) + 1) / (examples.used.sum(axis=0) + 2)
+    confidence[Costs(model, job.tuning.caution).sensors] = (right.sum(axis=0) + 1) / (examples.used.sum(axis=0) + 2)
     return confidence, {
         "false_alarms": {
             "held_out_seconds": seconds,
             "held_out_alarms": count,
-            "per_month": [low, high],  # the 95% interval for a Poisson process
+            "per_month": alarm_rates(count, seconds),
             "share_in_alarm": float(np.concatenate(alarms).mean()),
         },
         "detection": {"attacks": len(caught), "caught": sum(caught), "seconds_each": job.length * model.period_s},
