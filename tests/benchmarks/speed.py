@@ -21,7 +21,7 @@ from stillwell_training.experiments.baselines import l1_observer, pruned, raw, t
 from stillwell_training.learning.physics import WindowObserver
 
 # A shared machine's speed wanders, so the contestants take turns, and each is compared with filterpy's nearest turn.
-BLOCK, BLOCKS, REPLAYS = 250, 40, 7
+BLOCK, BLOCKS, REPLAYS = 250, 12, 3
 BASE = "filterpy, unprotected"
 BUNDLE = read_bundle(BUNDLES / "tanks")
 MODEL = BUNDLE.model

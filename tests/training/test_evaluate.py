@@ -4,7 +4,7 @@ import pytest
 
 from helpers import TANKS, stillwell
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 
 @pytest.mark.parametrize(
