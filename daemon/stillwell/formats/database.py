@@ -1,5 +1,6 @@
 """What the daemon's SQLite files share."""
 
+import logging
 import sqlite3
 import time
 import zlib
@@ -79,3 +80,15 @@ def opened(kind: Callable[[Path], File], path: Path) -> Iterator[File]:
                 yield file
         except sqlite3.Error as error:
             raise ValueError(f"{'is damaged' if is_damage(error) else 'cannot be used'}: {error}") from error
+
+
+def set_aside_if_damaged(path: Path, error: Exception) -> bool:
+    """Whether a new file begins."""
+    if not is_damage(error):
+        return False
+    try:
+        kept = set_aside(path)
+    except OSError:
+        return False
+    logging.getLogger(__name__).error("%s: is damaged, and is kept as %s; a new one begins", path, kept.name)
+    return True

@@ -5,11 +5,10 @@ import shutil
 import sqlite3
 import threading
 from collections import deque
-from contextlib import suppress
 from pathlib import Path
 
 from stillwell.formats.archive import ARCHIVE, ArchiveFile, Chunk, Entry, Layout
-from stillwell.formats.database import is_damage, set_aside
+from stillwell.formats.database import set_aside_if_damaged
 from stillwell.formats.recording import Recording, parse_recording, recording_json
 
 log = logging.getLogger(__name__)
@@ -56,10 +55,8 @@ class Archive:
         if self._file:
             self._file.close()
         self._file = None
-        if is_damage(error):
-            with suppress(OSError):
-                log.error("%s: is damaged, and is kept as %s; a new one begins", self.path, set_aside(self.path).name)
-                self._layout = None
+        if set_aside_if_damaged(self.path, error):
+            self._layout = None
 
     def start(self) -> None:
         self._thread.start()

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stillwell.errors import Unavailable
-from stillwell.formats.database import is_damage, set_aside
+from stillwell.formats.database import is_damage, set_aside_if_damaged
 from stillwell.formats.files import blaming
 from stillwell.formats.journal import JOURNAL, JournalFile
 from stillwell.formats.logbook import Maintenance
@@ -86,11 +86,9 @@ class Journal:
         if self._file:
             self._file.close()
         self._file = None
-        if is_damage(error):
-            with suppress(OSError):
-                log.error("%s: is damaged, and is kept as %s; a new one begins", self.path, set_aside(self.path).name)
-                self._unwritten.extendleft([each for each in [*self.standing.values()] if each not in self._unwritten])
-                self._skip_to_clock()
+        if set_aside_if_damaged(self.path, error):
+            self._unwritten.extendleft([each for each in [*self.standing.values()] if each not in self._unwritten])
+            self._skip_to_clock()
 
     def _skip_to_clock(self) -> None:
         with self._numbering:
