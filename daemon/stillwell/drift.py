@@ -8,7 +8,8 @@ import numpy as np
 
 from stillwell.core import priors
 from stillwell.core.model import Floats, Model
-from stillwell.core.relations import LearnedModel, evaluate, forms
+from stillwell.core.relations import LearnedModel
+from stillwell.core.terms import evaluate, forms
 from stillwell.core.zones import zones_of
 
 PARTS = 14  # of a period, whose medians show each residual's trend

@@ -1,7 +1,8 @@
 """Relations and switching rules in words that an engineer can check."""
 
 from stillwell.core.model import Model
-from stillwell.core.relations import Band, Factor, Form, LearnedModel, Relation, Switch
+from stillwell.core.relations import LearnedModel
+from stillwell.core.terms import Band, Factor, Form, Relation, Switch
 from stillwell.formats.messages import plain
 
 

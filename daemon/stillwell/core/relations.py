@@ -4,123 +4,15 @@ The equations have an order in which each uses the present values of earlier sen
 probability distribution, by the chain rule, and no evidence is counted twice.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from stillwell.core import priors
 from stillwell.core.model import HORIZON, Faults, Floats, Indices, Linearization, Mask, Model, Scene, some
-
-
-class Form(IntEnum):
-    """How a tag enters a term."""
-
-    ONE = 0  # not at all
-    NOW = 1
-    BEFORE = 2  # one sample ago
-    CHANGE = 3  # since then
-    SQUARE = 4  # signed, as a pipe's loss of head is in its flow
-
-
-class Factor(NamedTuple):
-    form: Form
-    tag: int = 0
-    centre: float = 0  # subtracted
-
-
-ONE = Factor(Form.ONE)
-Term = tuple[Factor, Factor]  # their product
-
-
-def forms(now: Floats, before: Floats) -> Floats:
-    """Every Form of every tag, stacked on a new first axis."""
-    return np.array([np.ones_like(now), now, before, now - before, now * np.abs(now)])
-
-
-def evaluate(table: Floats, terms: Sequence[Term]) -> Floats:
-    """(rows, terms), from `forms` of many samples."""
-    return np.column_stack(
-        [(table[a.form, :, a.tag] - a.centre) * (table[b.form, :, b.tag] - b.centre) for a, b in terms]
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class Noise:
-    """A relation's error: white noise, a first-order autoregression, and a slow wander. All are variances."""
-
-    white: float
-    reading: float  # where the target is a change, the noise of each of its two readings, which never adds up
-    coloured: float  # the autoregression's stationary variance
-    pole: float
-    wander: float  # added in each sample
-    offset: float  # of the wander, when the detector starts
-    tail: float  # the index of its power-law tail
-    resting: float  # while its gate is shut
-    by_input: dict[int, float]  # the log of the factor on its variance, for each unit of an input
-    by_size: float  # the same for each unit of the predicted value, within `sizes`
-    sizes: tuple[float, float]
-    level: float  # the log of that factor when all of these are zero
-    switching: dict[int, float]  # added on a step in which that status changes
-
-
-@dataclass(frozen=True, eq=False)
-class Relation:
-    """target = the weighted sum of the terms. With a `gate`, that holds while the status is on, and `rest` if not."""
-
-    target: Factor  # a sensor NOW, or its CHANGE
-    terms: tuple[Term, ...]
-    weights: Floats
-    gate: int | None
-    rest: float
-    leverage: Floats  # L such that t' L t, for the terms' values t, is at most 1 on nearly all of the history
-    noise: Noise
-    floor: float  # a change of the relation smaller than this does not matter
-    lasting: float  # the prior cost of a gradual change in it: physics lasts, and habits do not
-
-    @property
-    def tags(self) -> list[int]:
-        named = [factor.tag for term in ((self.target,), *self.terms) for factor in term if factor.form]
-        return list(dict.fromkeys(named + ([] if self.gate is None else [self.gate])))
-
-
-class Switch(NamedTuple):
-    """A status is always `low_value` while a sensor reads under `low`, and never while it reads over `high`."""
-
-    status: int
-    sensor: int
-    low: float
-    high: float
-    low_value: float
-
-
-class Band(NamedTuple):
-    """A level has kept within these through all seasons."""
-
-    sensor: int
-    low: float
-    high: float
-
-
-class Brim(NamedTuple):
-    """A full or empty tank acts as a shut valve. So it is one more status, which is 0 while the level is beyond."""
-
-    sensor: int
-    level: float
-    side: int  # 1 for full, and -1 for empty
-
-
-def code(values: Floats, low: Floats, high: Floats, brims: tuple[Brim, ...]) -> Floats:
-    """Every tag, with each status as 0 or 1 whatever its two values, and then each brim's status."""
-    coded = (values - low) / (high - low)
-    if not brims:
-        return coded
-    sensors, levels, sides = map(list, zip(*brims, strict=True))
-    return np.concatenate([coded, np.heaviside((levels - values[..., sensors]) * sides, 0)], axis=-1)
+from stillwell.core.terms import ONE, Band, Brim, Form, Relation, Switch, code, forms
 
 
 class _Arrays:

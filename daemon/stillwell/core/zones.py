@@ -14,7 +14,8 @@ import numpy as np
 
 from stillwell.core import priors
 from stillwell.core.model import Indices, Mask, Model
-from stillwell.core.relations import Factor, LearnedModel, Relation
+from stillwell.core.relations import LearnedModel
+from stillwell.core.terms import Factor, Relation
 
 
 class Zone(NamedTuple):

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from stillwell.core.relations import Band, Brim, Factor, Form, LearnedModel, Noise, Relation, Switch
+from stillwell.core.relations import LearnedModel
+from stillwell.core.terms import Band, Brim, Factor, Form, Noise, Relation, Switch
 from stillwell.formats.files import Strict
 from stillwell.formats.model_file import Matrix, Name, check_tags, covariance, listed, shaped
 

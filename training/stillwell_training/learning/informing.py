@@ -12,7 +12,8 @@ from scipy.linalg import block_diag
 
 from stillwell.core import priors
 from stillwell.core.model import Floats, Mask
-from stillwell.core.relations import ONE, Factor, Form, LearnedModel, Relation, Switch, Term, evaluate, forms
+from stillwell.core.relations import LearnedModel
+from stillwell.core.terms import ONE, Factor, Form, Relation, Switch, Term, evaluate, forms
 from stillwell.equations import amount
 from stillwell.errors import listing
 from stillwell_training.learning.history import Cleaned

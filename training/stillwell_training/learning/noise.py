@@ -6,7 +6,7 @@ from scipy.optimize import nnls
 
 from stillwell.core import priors
 from stillwell.core.model import Floats, Indices, Mask
-from stillwell.core.relations import Noise
+from stillwell.core.terms import Noise
 
 DAY_S = 86_400
 COVERED, REACHED = np.array(

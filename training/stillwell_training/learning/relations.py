@@ -7,7 +7,8 @@ from scipy.ndimage import uniform_filter1d
 
 from stillwell.core import priors
 from stillwell.core.model import Floats, Indices
-from stillwell.core.relations import Form, LearnedModel, Relation, code, evaluate, forms
+from stillwell.core.relations import LearnedModel
+from stillwell.core.terms import Form, Relation, code, evaluate, forms
 from stillwell_training.learning.history import Cleaned, within
 from stillwell_training.learning.noise import SUMMED, correlation, fit_noise, spread
 from stillwell_training.learning.switches import find_bands, find_brims, find_switches, unseen_pairs

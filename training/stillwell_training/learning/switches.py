@@ -3,7 +3,7 @@
 import numpy as np
 
 from stillwell.core.model import Floats, Indices, Mask
-from stillwell.core.relations import Band, Brim, Switch
+from stillwell.core.terms import Band, Brim, Switch
 
 FEWEST_SWITCHES = 12  # each way
 BLOCKS = 5

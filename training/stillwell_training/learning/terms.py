@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from stillwell.core.model import Floats, Indices, Mask
-from stillwell.core.relations import ONE, Brim, Factor, Form, Term, evaluate, forms
+from stillwell.core.terms import ONE, Brim, Factor, Form, Term, evaluate, forms
 
 BLOCKS = 6  # of time; each is predicted from the others
 MOST_ROWS, MOST_TERMS, SHORTLIST = 4000, 10, 6

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from stillwell.core.model import Floats, Indices
-from stillwell.core.relations import Brim, LearnedModel, Switch
+from stillwell.core.relations import LearnedModel
+from stillwell.core.terms import Brim, Switch
 from stillwell.core.zones import renumbered
 from stillwell_training.learning.history import Cleaned
 
