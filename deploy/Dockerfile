@@ -10,7 +10,7 @@ RUN python -m venv /opt/stillwell && /opt/stillwell/bin/pip install --no-cache-d
 FROM python:3.11-slim
 COPY --from=build /opt/stillwell /opt/stillwell
 RUN useradd --uid 10001 stillwell && install -d -o stillwell /var/lib/stillwell
-ENV PATH=/opt/stillwell/bin:$PATH
+ENV PATH=/opt/stillwell/bin:$PATH XDG_CACHE_HOME=/var/lib/stillwell/.cache
 USER 10001
 WORKDIR /var/lib/stillwell
 ENTRYPOINT ["stillwell"]

@@ -10,7 +10,7 @@ import waterworks
 from helpers import TANKS, stillwell
 from live import Mosquitto
 from stillwell.formats.bundle import read_bundle
-from stillwell.localizer import load_detector
+from stillwell.localizer import compile_for, load_detector
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -20,6 +20,12 @@ threadpool_limits(1)
 @pytest.fixture(scope="session")
 def bundle():
     return read_bundle(TANKS)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled():
+    """Or the first daemon would keep its test waiting."""
+    compile_for(read_bundle(TANKS).model)
 
 
 @pytest.fixture(scope="session")
@@ -32,7 +38,8 @@ def town_bundle(tmp_path_factory, worker_id):
         if not (folder / "town").exists():
             path = waterworks.export(folder / "town.csv", waterworks.town(42 * 96), waterworks.TOWN, 900)
             assert stillwell("learn", path, "--out", folder / "town").exit_code == 0
-    return read_bundle(folder / "town")
+    compile_for((town := read_bundle(folder / "town")).model)
+    return town
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stillwell.core.alarms import Latches, clear_delay
+from stillwell.core.alarms import LATCH, clear_delay, release, update_latches
 from stillwell.core.model import Floats, Mask, Model
 from stillwell.core.values import Alarm, AlarmKind
 from stillwell.field.assembler import gain
@@ -42,16 +42,16 @@ class Display:
         # The copy is judged one sample late, since the HMI may also have scanned after we did.
         lag = max(LEAST_LAG, math.ceil(site.shown_delay_s / model.period_s))
         self._recent = deque[Floats](maxlen=lag + 2)
-        self._hold, self._latches = max(clear_delay(model), LEAST_CLEAR_DELAY), Latches.start(len(pairs))
+        self._hold, self._latches = max(clear_delay(model), LEAST_CLEAR_DELAY), np.zeros(len(pairs), LATCH)
         self.shown = np.full(len(pairs), np.nan)
         self._onset: float | None = None
         for alarm in (each for each in standing if each.kind is AlarmKind.DISPLAY_MISMATCH):
-            self._latches.active, self._onset = np.isin(self.tags, alarm.tags), alarm.onset
-            self._latches.onset[:] = alarm.onsets_of(self.tags)
+            self._latches["active"], self._onset = np.isin(self.tags, alarm.tags), alarm.onset
+            self._latches["onset"] = alarm.onsets_of(self.tags)
         self.release(np.isin(self.tags, site.out_of_service))
 
     def release(self, which: Mask) -> None:
-        self._latches.active[which] = self._latches.evidence[which] = 0
+        release(self._latches, which)
 
     def step(self, time: float, readings: Floats, shown: Floats) -> None:
         """`readings` are in the site's order."""
@@ -70,21 +70,21 @@ class Display:
         # It may show a value that we did not get, so a difference counts only if most were read.
         read = (len(recent) == self._recent.maxlen) & (2 * np.isfinite(recent).sum(axis=0) > len(recent))
         differs = (excess > slack * self._analogue) & read
-        self._latches.update(time, differs, agrees, differs | agrees, RAISE_DELAY, self._hold)
+        update_latches(self._latches, float(time), differs, agrees, RAISE_DELAY, self._hold)
 
     @property
     def alarms(self) -> tuple[Alarm, ...]:
-        (which,) = self._latches.active.nonzero()
+        (which,) = self._latches["active"].nonzero()
         if not len(which):
             self._onset = None
             return ()
-        self._onset = self._onset or float(self._latches.onset[which].min())
+        self._onset = self._onset or float(self._latches["onset"][which].min())
         return (
             Alarm(
                 AlarmKind.DISPLAY_MISMATCH,
                 self._onset,
                 tuple(self.tags[i] for i in which),
-                onsets=tuple(self._latches.onset[which].tolist()),
+                onsets=tuple(self._latches["onset"][which].tolist()),
             ),
         )
 

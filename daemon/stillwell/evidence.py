@@ -34,8 +34,8 @@ def _tie(model: Model, fault: int) -> str:
     """What a change of the plant would break."""
     if isinstance(model, LearnedModel):
         return equation(model, model.relations[fault - len(model.sensors)])
-    moved = () if model.faults.G is None else np.flatnonzero(model.faults.G[: len(model.states), fault])
-    return f"the balance of {listing([model.states[i] for i in moved]) or 'a hidden state'}"
+    state = model.faults.moves[fault]
+    return f"the balance of {model.states[state] if 0 <= state < len(model.states) else 'a hidden state'}"
 
 
 def _relations(model: Model, verdict: Verdict, tag: int) -> list[str]:

@@ -13,6 +13,7 @@ from stillwell.core.features import FEATURES
 from stillwell.core.model import Floats, Model
 from stillwell.core.pruning import Rule
 from stillwell.core.tuning import Tuning
+from stillwell.core.values import Alarm, AlarmKind, Sample
 from stillwell.core.zoned import AnyDetector, ZonedDetector
 from stillwell.core.zones import zones_of
 from stillwell.errors import BadInput
@@ -47,6 +48,16 @@ def as_function(network: bytes) -> Callable[..., Floats]:
 def make_detector(model: Model, tuning: Tuning, networks: Mapping[str, bytes]) -> AnyDetector:
     networks, kind = shipped_networks() | dict(networks), ZonedDetector if len(zones_of(model)) > 1 else Detector
     return kind(model, tuning, as_function(networks[LOCALIZER]), as_function(networks[DIAGNOSER]))
+
+
+def compile_for(model: Model) -> None:
+    """Meet a standing alarm and a jump, so that no live sample waits for the compiler."""
+    model = zones_of(model)[0].model
+    detector, values = Detector(model, Tuning.untuned(model)), model.usual.copy()
+    detector.restart([Alarm(AlarmKind.SENSOR_INCONSISTENT, 0.0, (model.sensors[detector.costs.sensors[0]],))])
+    for t in range(3):
+        values[: len(model.sensors)] += 30 * model.unit * (t == 2)
+        detector.step(Sample.of(t * model.period_s, values))
 
 
 def load_detector(bundle: Bundle, rule: Rule | None = None) -> AnyDetector:

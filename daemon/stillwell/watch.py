@@ -22,7 +22,7 @@ from stillwell.formats.register_map import RegisterMap, read_register_map
 from stillwell.formats.site import bundle_of, read_site
 from stillwell.formats.tables import columns
 from stillwell.formats.tags import device_of
-from stillwell.localizer import load_detector
+from stillwell.localizer import compile_for, load_detector
 from stillwell.outputs.board import Board
 from stillwell.outputs.recorder import Recorder
 from stillwell.pace import Pace
@@ -44,6 +44,7 @@ class Settings:
         self.plan = read_plan(self.bundle)
         self.advisor = read_advisor(site.policy, self.bundle) if site.policy else None
         self.stored = read_register_map(site.state_dir) if site.publish.modbus else RegisterMap()
+        compile_for(self.bundle.model)
 
 
 def _rearranged(samples: Iterable[Sample], old: Sequence[str], new: Sequence[str]) -> list[Sample]:

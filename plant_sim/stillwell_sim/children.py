@@ -17,7 +17,7 @@ from stillwell.errors import Unavailable
 from stillwell.formats.peers import LOOPBACK, Address
 
 PR_SET_PDEATHSIG = 1
-START_S = 30
+START_S = 300  # a daemon may have to compile its detector
 
 
 def free_address() -> Address:

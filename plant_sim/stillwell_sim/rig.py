@@ -10,6 +10,7 @@ from pathlib import Path
 
 from stillwell.errors import Unavailable
 from stillwell.formats.peers import Address
+from stillwell.localizer import compile_for
 from stillwell_sim.children import Child, LocalBroker, free_address
 from stillwell_sim.emulator import Emulator
 from stillwell_sim.layout import write_site
@@ -41,6 +42,7 @@ class Rig:
 async def rigged(
     emulator: Emulator, embedded_broker: bool = False, http: Address | None = None, registers: Address | None = None
 ) -> AsyncIterator[Rig]:
+    compile_for(emulator.model)  # here, where the user is told of the wait
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stillwell-")))
         broker = LocalBroker(folder, embedded_broker)

@@ -36,9 +36,9 @@ def verdict(model, time, rng):
     values, ones, states = rng.normal(5, 0.1, TAGS).round(2), np.ones(TAGS), np.ones(len(model.states))
     alarms = (Alarm(AlarmKind.SENSOR_INCONSISTENT, time, model.tags[:20]),)
     return Verdict(
-        Sample.of(time, values), Quality.GOOD, alarms, states, states, 0 * states.astype(np.int8), states,
-        values + rng.normal(0, 0.02, TAGS), ones / 9, ones / 9, np.zeros(TAGS, np.int8), values, ones, ones > 0,
-        np.empty(0), 1,
+        Sample.of(time, values), alarms, states, np.empty(0), 1, Quality.GOOD, states, states,
+        0 * states.astype(np.int8), values + rng.normal(0, 0.02, TAGS), ones / 9, ones / 9, np.zeros(TAGS, np.int8),
+        values, ones, ones > 0,
     )  # fmt: skip
 
 

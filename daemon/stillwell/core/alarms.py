@@ -2,15 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stillwell.core.model import Floats, Indices, Mask, Model, some
-from stillwell.core.posterior import Posterior
-from stillwell.core.values import DETECTED, Alarm, AlarmKind, Sample, Status
+from stillwell.core.compiled import inner, kernel
+from stillwell.core.model import HORIZON, Floats, Mask, Model, Scene
+from stillwell.core.posterior import Posterior, unexplained
+from stillwell.core.values import DETECTED, Alarm, AlarmKind, Codes, Status
 
 SURE, DOUBTED = 0.9, 0.3  # the chance above which an alarm may be raised, and below which it may clear
 LONG_WAIT_S = 3600
+
+LATCH = np.dtype(  # a condition on one tag, with an on-delay and an off-delay
+    [
+        ("active", bool),
+        ("evidence", float),  # samples for which it has held, less those for which it has not
+        ("quiet", float),  # samples for which it has looked normal
+        ("onset", float),
+    ]
+)
+Latches = NDArray[Any]
 
 
 def raise_delay(model: Model) -> int:
@@ -22,107 +35,108 @@ def clear_delay(model: Model) -> int:
     return model.samples(3600, 2, 100)
 
 
-@dataclass(slots=True)
-class Latches:
-    """A condition on each tag, with an on-delay and an off-delay."""
-
-    active: Mask
-    evidence: Floats  # samples for which it has held, less those for which it has not
-    quiet: Floats  # samples for which an active one has looked normal
-    onset: Floats
-
-    @classmethod
-    def start(cls, count: int) -> "Latches":
-        return cls(np.zeros(count, bool), np.zeros(count), np.zeros(count), np.zeros(count))
-
-    def update(
-        self, onset: Floats | float, holds: Mask, normal: Mask, known: Mask, delay: Indices | int, hold: int
-    ) -> None:
-        """Where it is not `known`, nothing moves."""
-        if not (some(holds) or some(self.evidence) or some(self.active)):
-            return
-        self.onset = np.where(self.active, self.onset, np.where(self.evidence, np.minimum(self.onset, onset), onset))
-        self.evidence = np.where(known, np.clip(self.evidence + 2 * holds - 1, 0, delay), self.evidence)
-        self.quiet = np.where(known, (self.quiet + 1) * normal, self.quiet)
-        self.active = (self.active | (self.evidence >= delay)) & (self.quiet < hold)
+@inner
+def _latch(latch: Any, onset: float, holds: bool, normal: bool, known: bool, delay: int, hold: int) -> None:
+    """Where it is not `known`, nothing moves."""
+    if not latch["active"]:
+        latch["onset"] = min(latch["onset"], onset) if latch["evidence"] else onset
+    if known:
+        latch["evidence"] = min(max(latch["evidence"] + 2 * holds - 1, 0.0), 1.0 * delay)
+        latch["quiet"] = (latch["quiet"] + 1) * normal
+    latch["active"] = (latch["active"] or latch["evidence"] >= delay) and latch["quiet"] < hold
 
 
-@dataclass(slots=True)
-class Breaches:
+@kernel
+def update_latches(latches: Latches, time: float, holds: Mask, normal: Mask, delay: int, hold: int) -> None:
+    for i, latch in enumerate(latches):
+        _latch(latch, time, holds[i], normal[i], holds[i] or normal[i], delay, hold)
+
+
+def release(latches: Latches, which: Mask) -> None:
+    latches["active"][which] = latches["evidence"][which] = 0
+
+
+class Breaches(NamedTuple):
     """A rule is tested only once in a pump's cycle, so it counts as broken for a while. Both arrays are by tag."""
 
     left: Floats  # samples of that; under zero, the samples since
     spells: Floats  # that have followed closely on each other
 
-    def update(self, broken: Mask, lasts: int) -> Mask:
-        """One that is broken cycle after cycle has been changed, and that is one alarm."""
-        self.spells = (self.spells + (broken & (self.left <= 0))) * (broken | (self.left > -4 * lasts))
-        self.left = np.where(broken, np.where(self.spells > 2, 4 * lasts, lasts), self.left - 1)
-        return self.left > 0
+
+@kernel
+def update_breaches(breaches: Breaches, broken: Mask, lasts: int) -> Mask:
+    """Gives those that count as broken. One that is broken cycle after cycle has been changed, and is one alarm."""
+    (left, spells), counts = breaches, broken.copy()
+    for i in range(len(broken)):
+        if broken[i]:
+            spells[i] += left[i] <= 0
+            left[i] = 4 * lasts if spells[i] > 2 else lasts
+        else:
+            spells[i] *= left[i] > -4 * lasts
+            left[i] -= 1
+        counts[i] = left[i] > 0
+    return counts
 
 
 @dataclass(slots=True)
 class AlarmMemory:
-    latches: dict[str, Latches]  # by kind
+    latches: Latches  # (DETECTED, tags)
     onsets: dict[str, float]  # of the active alarms, which outlive the tags that first raised them
 
     @classmethod
     def start(cls, model: Model, standing: Sequence[Alarm]) -> "AlarmMemory":
-        memory = cls({kind.value: Latches.start(len(model.tags)) for kind in DETECTED}, {})
+        memory = cls(np.zeros((len(DETECTED), len(model.tags)), LATCH), {})
         for alarm in (each for each in standing if each.kind in DETECTED):
             tags = alarm.tags + alarm.near
-            memory.of(alarm.kind).active[:] = np.isin(model.tags, tags) if tags else True
-            memory.of(alarm.kind).onset[:] = alarm.onsets_of(model.tags)
+            memory.of(alarm.kind)["active"] = np.isin(model.tags, tags) if tags else True
+            memory.of(alarm.kind)["onset"] = alarm.onsets_of(model.tags)
             memory.onsets[alarm.kind.value] = alarm.onset
         return memory
 
     def of(self, kind: AlarmKind) -> Latches:
-        return self.latches[kind.value]
+        return np.asarray(self.latches[DETECTED.index(kind)])
 
 
-def update_alarms(model: Model, memory: AlarmMemory, sample: Sample, posterior: Posterior, warm: bool) -> None:
-    """Until the detector is `warm`, it has no evidence that an attack has ended."""
-    named, mismatch, fault, lost, blind = memory.latches.values()
-    delay, hold, status = raise_delay(model), clear_delay(model), sample.status
-    read = status == Status.OK
-    seen = np.full(len(read), some(read[: len(model.sensors)]))
+@kernel
+def update_alarms(latches: Latches, scene: Scene, status: Codes, posterior: Posterior, delay: int, hold: int) -> bool:
+    """Gives whether any sensor was read."""
+    named, mismatch, fault, lost, blind = latches[0], latches[1], latches[2], latches[3], latches[4]
+    warm = scene.age >= HORIZON  # until then it has no evidence that an attack has ended
     # A copy or a broken rule has taken some samples to show already. A mismatch waits, so that a sensor can be named,
     # unless each sample is a long wait in itself.
-    waits = model.period_s < LONG_WAIT_S
-    lying, honest = posterior.lying > SURE, (posterior.suspect < DOUBTED) & warm
-    named.update(posterior.onset, lying, honest, read & seen, np.where(posterior.copied, delay // 2, delay), hold)
-    troubled = posterior.unexplained(named.active | (lying & waits))
-    holds = (troubled > SURE) & (posterior.broken | (not posterior.novel))
-    known = holds | (seen & (not some(mismatch.active & ~read)))
-    delays = np.where(posterior.broken | (not waits), delay // 2, 2 * delay - 1)
-    mismatch.update(posterior.onset, holds, (troubled < DOUBTED) & warm, known, delays, hold)
-    if not (
-        some(status)
-        or some(fault.evidence + lost.evidence + blind.evidence + fault.active + lost.active + blind.active)
-    ):
-        return
-    faulty = status == Status.FAULT
-    for latches, bad, normal in (
-        (fault, faulty, read),
-        (lost, status == Status.LOST, read | faulty | (status == Status.UNCERTAIN)),
-        (blind, ~seen, seen),
-    ):
-        latches.update(sample.time, bad, normal, bad | normal, delay, hold)
+    waits, seen, hidden, accounted = scene.period_s < LONG_WAIT_S, False, False, np.empty(len(status), np.bool_)
+    for i, code in enumerate(status):
+        seen |= code == Status.OK.value and i < len(scene.used)
+        hidden |= code != Status.OK.value and mismatch[i]["active"]
+    for i, tag in enumerate(posterior.tags):
+        lying, honest, read = tag["lying"] > SURE, tag["suspect"] < DOUBTED and warm, status[i] == Status.OK.value
+        _latch(named[i], tag["onset"], lying, honest, read and seen, delay // 2 if tag["copied"] else delay, hold)
+        accounted[i] = named[i]["active"] or (lying and waits)
+    for i, troubled in enumerate(unexplained(posterior, accounted)):
+        tag, read, faulty = posterior.tags[i], status[i] == Status.OK.value, status[i] == Status.FAULT.value
+        holds, normal = troubled > SURE and (tag["broken"] or not scene.novel), troubled < DOUBTED and warm
+        wait = delay // 2 if tag["broken"] or not waits else 2 * delay - 1
+        _latch(mismatch[i], tag["onset"], holds, normal, holds or (seen and not hidden), wait, hold)
+        _latch(fault[i], scene.time, faulty, read, faulty or read, delay, hold)
+        silent, heard = status[i] == Status.LOST.value, read or faulty or status[i] == Status.UNCERTAIN.value
+        _latch(lost[i], scene.time, silent, heard, silent or heard, delay, hold)
+        _latch(blind[i], scene.time, not seen, seen, True, delay, hold)
+    return seen
 
 
 def active_alarms(model: Model, memory: AlarmMemory) -> tuple[Alarm, ...]:
     alarms = []
-    for name, latches in memory.latches.items():
-        (which,) = latches.active.nonzero()
+    for kind, latches in zip(DETECTED, memory.latches, strict=True):
+        (which,) = latches["active"].nonzero()
         if not len(which):
-            memory.onsets.pop(name, None)
+            memory.onsets.pop(kind.value, None)
             continue
-        kind, tags = AlarmKind(name), tuple(map(model.tags.__getitem__, which.tolist()))
-        onset = memory.onsets.setdefault(name, float(latches.onset[which].min()))
+        tags, onsets = tuple(map(model.tags.__getitem__, which.tolist())), latches["onset"][which].tolist()
+        onset = memory.onsets.setdefault(kind.value, min(onsets))
         if kind is AlarmKind.PROCESS_MISMATCH:
             alarms.append(Alarm(kind, onset, near=tags))
         elif kind is AlarmKind.BLIND:
             alarms.append(Alarm(kind, onset))
         else:
-            alarms.append(Alarm(kind, onset, tags, onsets=tuple(latches.onset[which].tolist())))
+            alarms.append(Alarm(kind, onset, tags, onsets=tuple(onsets)))
     return tuple(alarms)

@@ -4,76 +4,106 @@ Noise makes that unlikely in an honest sensor whatever the plant does, so this n
 """
 
 from dataclasses import dataclass
+from math import inf, isnan, log
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stillwell.core import priors
-from stillwell.core.model import HORIZON, Floats, Mask, some
+from stillwell.core.compiled import inner, kernel
+from stillwell.core.model import HORIZON, Floats, Mask
 
 TAPE = 1024  # samples, the oldest that a replay can be matched with
 SEARCH_EVERY = 4  # samples, as searching the tape is the costly part
 COARSE = 0.2  # a sensor that repeats more often is coarsely rounded, and only its history can tell how long is honest
 MEMORY = 500  # samples over which a sensor's own habit of repeating is remembered
 
+RUN = np.dtype(
+    [
+        ("last", np.float32),  # a sensor's last reading
+        ("still", float),  # samples for which it has kept that value
+        ("habit", float),  # the share of its earlier samples that repeated the one before
+        ("lag", np.intp),  # at which it may be replaying; 0 if none
+        ("matched", float),  # changes that it has repeated at that lag
+        ("frozen", bool),
+        ("replayed", bool),
+    ]
+)
+Ring = NDArray[np.float32]
+
 
 @dataclass(slots=True)
 class Tape:
-    past: NDArray[np.float32]  # (TAPE, m), a ring
+    past: Ring  # (m, TAPE)
     count: int
-    last: NDArray[np.float32]  # each sensor's last reading
-    still: Floats  # samples for which it has kept that value
-    habit: Floats  # the share of its earlier samples that repeated the one before
-    lag: Floats  # at which it may be replaying; 0 if none
-    matched: Floats  # changes that it has repeated at that lag
+    runs: NDArray[Any]
 
     @classmethod
     def start(cls, m: int) -> "Tape":
-        past = np.full((TAPE, m), np.nan, np.float32)
-        return cls(past, 0, past[0].copy(), np.zeros(m), np.ones(m), np.zeros(m), np.zeros(m))
+        runs = np.zeros(m, RUN)
+        runs["last"], runs["habit"] = np.nan, 1
+        return cls(np.full((m, TAPE), np.nan, np.float32), 0, runs)
+
+    def watch(self, values: Floats, patience: Floats) -> tuple[Mask, Floats]:
+        """Which sensors are copies, and for how many samples.
+
+        `patience` is (2, m): the repeated samples, and the replayed changes, that an honest one is known to reach.
+        """
+        self.count += 1
+        return _watch(self.past, self.count - 1, self.runs, values, patience)
 
 
-def _longest_match(tape: Tape, sensor: int) -> tuple[int, int]:
-    """The lag at which the latest readings repeat the most, and the changes among them."""
-    newest_first = np.roll(tape.past[:, sensor], -tape.count)[::-1]
-    lags, length = np.arange(2, TAPE), 0
-    while length < TAPE // 8:
-        longer = lags[lags + length < TAPE]
-        longer = longer[newest_first[longer + length] == newest_first[length]]
-        if not len(longer):
-            break
-        lags, length = longer, length + 1
-    return int(lags[0]), int(np.count_nonzero(np.diff(newest_first[:length])))
+@inner
+def _search(past: Ring, newest: int, run: Any) -> None:
+    """For the lag at which the latest readings, three at least, repeat the most."""
+    y, alike, longest = past[newest % TAPE], 0, 2
+    for place in range(TAPE):
+        alike += past[place] == y
+    for lag in range(2, TAPE if alike > 1 else 0):
+        length = changes = 0
+        while (
+            length < min(TAPE // 8, TAPE - lag)
+            and past[(newest - lag - length) % TAPE] == past[(newest - length) % TAPE]
+        ):
+            changes += length > 0 and past[(newest - length) % TAPE] != past[(newest - length + 1) % TAPE]
+            length += 1
+        if length > longest:
+            longest, run["lag"], run["matched"] = length, lag, changes
 
 
-def watch(tape: Tape, readings: Floats, patience: Floats) -> tuple[Mask, Mask]:
-    """Which sensors are frozen, and which are replaying.
+@inner
+def _needed(patience: float, habit: float, rarest: float, cost: float) -> float:
+    """The repeats that make a copy, if each has the habit's chance."""
+    if not patience and habit > COARSE:
+        return inf
+    return max(patience, cost / -log(min(max(habit, rarest), 1 - 1e-9)))
 
-    `patience` is (2, m): the repeated samples, and the replayed changes, that an honest sensor has been known to reach.
-    """
-    y, present = readings.astype(np.float32), ~np.isnan(readings)
-    same, sensors = y == tape.last, np.arange(len(y))
-    moved = present & ~same
-    # A run joins the habit only once it has ended, and only if it was an honest one.
-    chance = np.clip(tape.habit, 1e-3, 1 - 1e-9)
-    needed = np.maximum(patience, priors.COINCIDENCE / -np.log([chance, np.maximum(chance, 0.05)]) * [[1], [0.5]])
-    needed[(patience == 0) & (tape.habit > COARSE)] = np.inf
-    weight = moved * np.minimum(tape.still + 1, needed[0]) / min(tape.count + HORIZON, MEMORY)
-    tape.habit += np.minimum(weight, 1) * (tape.still / (tape.still + 1) - tape.habit)
-    tape.still = np.where(moved, 0, tape.still + (same & (y != 0)))  # a stopped flow honestly rests at zero
 
-    earlier = tape.past[(tape.count - tape.lag.astype(int)) % TAPE, sensors]
-    goes_on = (tape.lag > 0) & ((y == earlier) | ~present | np.isnan(earlier))
-    tape.lag, tape.matched = tape.lag * goes_on, (tape.matched + (moved & (y == earlier))) * goes_on
-    tape.past[tape.count % TAPE] = y
-    tape.count += 1
-    np.copyto(tape.last, y, where=present)
+@kernel
+def _watch(past: Ring, count: int, runs: NDArray[Any], values: Floats, patience: Floats) -> tuple[Mask, Floats]:
+    copied, lengths = np.empty(len(runs), np.bool_), np.empty(len(runs))
+    for i, run in enumerate(runs):
+        y, present = np.float32(values[i]), not isnan(values[i])
+        to_freeze = _needed(patience[0, i], run["habit"], 1e-3, priors.COINCIDENCE)
+        to_replay = _needed(patience[1, i], run["habit"], 0.05, priors.COINCIDENCE / 2)
+        moved = present and y != run["last"]
+        if moved:  # a run joins the habit once it has ended, if it was an honest one
+            weight = min(run["still"] + 1, to_freeze) / min(count + HORIZON, MEMORY)
+            run["habit"] += min(weight, 1.0) * (run["still"] / (run["still"] + 1) - run["habit"])
+            run["still"], run["last"] = 0, y
+        elif present and y:  # a stopped flow honestly rests at zero
+            run["still"] += 1
 
-    if tape.count % SEARCH_EVERY == 0 and some(due := (tape.still < SEARCH_EVERY) & present & (tape.matched < 2)):
-        third, second, first = (tape.past == tape.past[(tape.count - back) % TAPE] for back in (3, 2, 1))
-        triples = third[:-2] & second[1:-1] & first[2:]
-        for sensor in np.flatnonzero(
-            due & (triples.view(np.uint8).sum(axis=0, dtype=np.uint16) > 1) & (y != 0)
-        ).tolist():
-            tape.lag[sensor], tape.matched[sensor] = _longest_match(tape, sensor)
-    return tape.still >= needed[0], tape.matched >= needed[1]
+        earlier = past[i, (count - run["lag"]) % TAPE] if run["lag"] else y
+        if run["lag"] and (y == earlier or not present or isnan(earlier)):
+            run["matched"] += moved and y == earlier
+        else:
+            run["lag"] = run["matched"] = 0
+        past[i, count % TAPE] = y
+        if (count + 1) % SEARCH_EVERY == 0 and present and y and run["still"] < SEARCH_EVERY and run["matched"] < 2:
+            _search(past[i], count, run)
+        run["frozen"], run["replayed"] = run["still"] >= to_freeze, run["matched"] >= to_replay
+        copied[i] = run["frozen"] or run["replayed"]
+        lengths[i] = run["still"] if run["frozen"] else run["matched"] * run["replayed"]
+    return copied, lengths

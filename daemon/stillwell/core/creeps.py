@@ -1,12 +1,12 @@
 """New explanations for what has come about gradually. Each is the filter that would have run from the onset."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from stillwell.core import priors
-from stillwell.core.bank import FADE, SMOOTH, SPANS, Bank, Singles
+from stillwell.core.algebra import Singles
+from stillwell.core.bank import FADE, SMOOTH, SPANS, Bank
 from stillwell.core.costs import Costs
 from stillwell.core.explanation import Explanation
 from stillwell.core.model import Floats, Indices, Model, Scene
@@ -39,21 +39,17 @@ def shifted(
     slow = min(max(span, SMOOTH), len(bank.score) - 1)
     mirror = Bank(
         *(
-            np.where(known, own, new[..., slow, None, :][..., model.fakes])
+            np.where(known, own, new[..., slow, None, :].take(model.faults.fakes, -1))
             for own, new in zip(child.mirror, bank, strict=True)
         )
     )
-    return replace(child, x=child.x + shift.dot(sizes), P=P, slots=slots, bank=bank, mirror=mirror)
+    return child._replace(x=child.x + shift.dot(sizes), P=P, slots=slots, bank=bank, mirror=mirror)
 
 
 def grown(model: Model, scene: Scene, parent: Explanation, span: int, courses: Indices) -> Explanation:
     """With these faults at the sizes that their evidence gives them, and that evidence in its weight."""
     bank = parent.bank
-    root, z, alike = (
-        np.sqrt(bank.information[span, courses]),
-        bank.z[span, courses],
-        bank.likeness(span, courses)[span, courses],
-    )
+    root, z, alike = (np.sqrt(bank.information[span, courses]), bank.z[span, courses], bank.likeness(span, courses))
     prior = np.maximum(np.linalg.solve(alike + 0.03 * np.eye(len(z)), z) ** 2 - 1, 1)
     covariance = np.linalg.inv(alike + np.diag(1 / prior))
     sizes = covariance.dot(z)
@@ -63,13 +59,13 @@ def grown(model: Model, scene: Scene, parent: Explanation, span: int, courses: I
 
 def creeps(costs: Costs, scene: Scene, parent: Explanation, rivals: int) -> Iterator[Explanation]:
     """The parent, or the likeliest faults to have crept into it."""
-    gains = costs.gains(scene, parent)[1:]  # a jump has had its chance
-    spans, best = gains.argmax(axis=0) + 1, gains.max(axis=0)
-    if best.max() <= 0 or not len(parent.faults):  # otherwise a child takes its place, and can give the fault up again
+    gains, most = costs.gains(scene, parent)
+    if most <= 0 or not len(parent.faults):  # otherwise a child takes its place, and can give the fault up again
         yield parent
-    if best.max() > 0:
+    if most > 0:
+        spans, best = gains[1:].argmax(axis=0) + 1, gains[1:].max(axis=0)  # a jump has had its chance
         order, prices = np.argsort(-best)[:rivals], costs.of(scene, parent)
-        for course in order[best[order] > max(best.max() - HOPE, -HOPE / 2)]:
+        for course in order[best[order] > max(most - HOPE, -HOPE / 2)]:
             child = grown(costs.model, scene, parent, span := int(spans[course]), np.array([course]))
             yield child.costing(prices[span, course])
 

@@ -39,14 +39,10 @@ def extract(costs: Costs, scene: Scene, best: Explanation, window: Floats) -> Vi
     features = np.zeros((count, FEATURES), np.float32)
     features[:, :HORIZON] = squash(window.T)
     features[:, HORIZON : HORIZON + spans - 1] = squash(bank.z[1:, :count].T)
-    accused = np.isin(sensors, best.faults)
+    accused = best.accuses(sensors)
     information = bank.information[:, :count] * costs.model.unit[sensors] ** 2
-    features[:, SIGNED:] = np.column_stack(
-        [
-            np.arcsinh(costs.gains(scene, best)[1:, :count].max(axis=0).clip(-30, 30) / 4),
-            np.log(information[[0, GRAPH_SPAN]].T + 1e-3) / 3,
-            accused,
-            np.full((count, 3), [accused.mean(), scene.novel, costs.model.tails is None]),
-        ]
-    )
-    return View(features, bank.likeness(GRAPH_SPAN, np.arange(count))[GRAPH_SPAN, :count].astype(np.float32))
+    features[:, SIGNED] = np.arcsinh(costs.gains(scene, best)[0][1:, :count].max(axis=0).clip(-30, 30) / 4)
+    features[:, SIGNED + 1 : SIGNED + 3] = np.log(information[[0, GRAPH_SPAN]].T + 1e-3) / 3
+    features[:, SIGNED + 3] = accused
+    features[:, SIGNED + 4 :] = np.count_nonzero(accused) / count, scene.novel, costs.model.tails is None
+    return View(features, bank.likeness(GRAPH_SPAN, slice(count)).astype(np.float32))

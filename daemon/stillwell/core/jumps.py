@@ -1,31 +1,43 @@
 """New explanations for a sample that surprises: a fault begins, jumps or ends, or a status is false."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from stillwell.core import priors
-from stillwell.core.bank import evidence
+from stillwell.core.algebra import product
+from stillwell.core.bank import jump_evidence
+from stillwell.core.compiled import kernel
 from stillwell.core.costs import Costs
 from stillwell.core.creeps import HOPE, shifted
 from stillwell.core.explanation import Explanation
-from stillwell.core.filter import Jumps, Update, onset_effects, step
-from stillwell.core.model import HORIZON, Floats, Model, Scene, some
+from stillwell.core.filter import Jumps, Update, step
+from stillwell.core.model import HORIZON, Floats, Indices, Linearization, Model, Scene, some
 
 
-def _evidence(costs: Costs, effects: Floats, white: Floats) -> Floats:
-    return evidence(white.dot(effects), np.vecdot(effects.T, effects.T) + costs.vague)
+@kernel
+def onsets(
+    moves: Indices, courses: Floats, plant: Linearization, whiten: Floats, white: Floats, vague: Floats
+) -> tuple[Floats, Floats, float]:
+    """What a jump along each course would add to the whitened innovation, the evidence of each, and the most."""
+    slopes, most = plant.now.copy(), 0.0
+    for fault, state in enumerate(moves):
+        for row in range(len(slopes) if state >= 0 else 0):
+            slopes[row, fault] += plant.H[row, state]
+    effects = np.dot(whiten, product(slopes, courses))
+    shown = jump_evidence(effects, white, vague)
+    for each in shown:
+        most = max(most, each)
+    return effects, shown, most
 
 
 def jumps(costs: Costs, scene: Scene, last: Explanation, plain: Update, rivals: int) -> Iterator[Update]:
     """`plain` is the step with no jump. Forward selection starts from each of the likeliest first faults."""
     if plain.surprise < priors.CORE:
         return
-    whiten, white = plain.raw
-    effects = whiten.dot(onset_effects(costs.model, plain.plant)).dot(costs.model.faults.courses)
-    shown = _evidence(costs, effects, white)
-    if shown.max() < priors.REVISION:
+    (whiten, white), faults = plain.raw, costs.model.faults
+    effects, shown, most = onsets(faults.moves, faults.courses, plain.plant, whiten, white, costs.vague)
+    if most < priors.REVISION:
         return
     prices = costs.of(scene, last)[0]
     gains = np.minimum(shown, plain.surprise) - prices
@@ -50,7 +62,7 @@ def _select(
         effects, kind = effects - np.outer(along, along.dot(effects)), is_lie == is_lie[which]
         further = costs.further(scene, float(np.count_nonzero(kind[chosen])), int(np.count_nonzero(kind)))[0]
         prices, left = np.where(kind, np.minimum(prices, further), prices), np.vecdot(effects.T, effects.T)
-        gains = _evidence(costs, effects, white) * (left > 1e-9 * whole) - prices
+        gains = jump_evidence(effects, white, costs.vague) * (left > 1e-9 * whole) - prices
         if gains[which := int(gains.argmax())] <= 0:
             return chosen, total
 
@@ -84,9 +96,11 @@ def _branch(
 
 def ends(model: Model, scene: Scene, last: Explanation, plain: Update) -> Iterator[Update]:
     """A lie that moves with its reading can take in its own end without surprise, and go on at a new size."""
+    if not (model.relates_readings and len(last.slots)):
+        return
     before, now = last.x[last.sizes], plain.after.x[plain.after.sizes][: len(last.slots)]
     shrunk = (np.abs(now) < np.abs(before) / 2) & (np.abs(before) > model.faults.floor[last.slots["fault"]])
-    if model.relates_readings and len(faults := last.slots["fault"][shrunk & ~last.slots["gap"]]):
+    if len(faults := last.slots["fault"][shrunk & ~last.slots["gap"]]):
         yield step(model, scene, last.doubting(faults).ending(faults).costing(priors.REVISION))
 
 
@@ -97,11 +111,11 @@ def flips(costs: Costs, scene: Scene, last: Explanation, plain: Update) -> Itera
         return
     if white.dot(white) < len(white) + 2 * priors.STATUS:
         return
-    now, before = plain.after.truth(model), last.truth(model)
+    now, before, flipped = plain.after.truth(model), last.truth(model), set(last.flipped.tolist())
     worst = np.argsort(-np.abs(white))[:3] if model.relates_readings else slice(None)
     near, others, misfits = np.asarray(model.faults.near[m:][worst].any(axis=0)), {}, {}
     for which in model.faults.statuses.tolist():
-        if (near[m + which] or which in last.flipped) and (scene.doubt is None or not scene.doubt[which]):
+        if (near[m + which] or which in flipped) and not scene.doubt[which]:
             others[which] = now.copy()
             others[which][m + which] = model.levels[:, which].sum() - now[m + which]
             plant = model.linearize(scene, others[which], before)
@@ -109,8 +123,8 @@ def flips(costs: Costs, scene: Scene, last: Explanation, plain: Update) -> Itera
             misfits[which] = float(np.log1p((white + whiten.dot(moved)) ** 2 / priors.CORE**2).sum())
     lying = np.append(np.flatnonzero(scene.copied), last.faults[last.faults < m])
     beside = np.asarray(model.neighbours[lying].any(axis=0))
-    for which in {*sorted(misfits, key=misfits.__getitem__)[:1], *(misfits.keys() & set(last.flipped))}:
-        cost = priors.STATUS_AGAIN if beside[m + which] or which in last.flipped else priors.STATUS
-        if which not in last.flipped and (scene.novel or model.is_novel(others[which], before, np.zeros(m))):
+    for which in {*sorted(misfits, key=misfits.__getitem__)[:1], *(misfits.keys() & flipped)}:
+        cost = priors.STATUS_AGAIN if beside[m + which] or which in flipped else priors.STATUS
+        if which not in flipped and (scene.novel or model.is_novel(others[which], before, np.zeros(m))):
             cost += priors.NOVELTY
-        yield replace(last, flipped=tuple(sorted(set(last.flipped) ^ {which}))).costing(cost)
+        yield last._replace(flipped=np.array(sorted(flipped ^ {which}), np.intp)).costing(cost)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stillwell.core.model import Floats, Mask, Model, some
+from stillwell.core.alarms import Latches
+from stillwell.core.model import Floats, Model, Scene, some
 from stillwell.core.values import Codes, Lie
 
 Diagnoser = Callable[[Floats], Floats]  # descriptions (k, DESCRIPTION) give the chance of each Lie but the last
@@ -86,16 +87,13 @@ class LieMemory:
         self.count += 1
 
 
-def diagnose(memory: LieMemory, diagnoser: Diagnoser, named: Mask, ages: Floats, unit: Floats) -> None:
-    """Judge a sensor when it is named, then all at once a few times more, so that updates are few.
-
-    `ages` are the samples since each one's onset.
-    """
-    span = len(memory.past) // 2
+def diagnose(memory: LieMemory, diagnoser: Diagnoser, latches: Latches, scene: Scene, unit: Floats) -> None:
+    """Judge a sensor when it is named, then all at once a few times more, so that updates are few."""
+    span, named = len(memory.past) // 2, latches["active"]
     look, unjudged = memory.count // (span // LOOKS), np.isnan(memory.onsets)
-    if look == memory.look and not some(named == unjudged):
+    if not some(named == unjudged) and (look == memory.look or not some(named)):
         return
-    fresh = named & unjudged
+    fresh, ages = named & unjudged, np.maximum(scene.time - latches["onset"], 0) / scene.period_s
     memory.onsets = np.where(fresh, memory.count - 1 - ages, np.where(named, memory.onsets, np.nan))
     memory.kinds[~named] = UNKNOWN
     due, memory.look = fresh if look == memory.look else named, look

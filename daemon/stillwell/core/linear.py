@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import isnan
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from stillwell.core import priors
-from stillwell.core.model import HORIZON, Faults, Floats, Indices, Linearization, Mask, Model, Scene, some
+from stillwell.core.compiled import inner, kernel
+from stillwell.core.model import HORIZON, Faults, Floats, Indices, Linearization, Mask, Model, Scene, dense, some
 
 DIFFUSE = 1e8  # variance of a state that nothing has measured yet, in its noise units squared
 SPAN = 200  # noise units, which stand in for a sensor's usual range
@@ -38,6 +40,60 @@ class Steady(NamedTuple):
     after: Floats  # the state's covariance after an update
     K: Floats
     precision: Floats  # S^-1, for the innovations' covariance S
+
+
+class _Matrices(NamedTuple):
+    A: Floats
+    B: Floats
+    B_next: Floats
+    C: Floats
+    offset: Floats
+    Q: Floats
+    R: Floats
+    K: Floats
+
+
+@inner
+def _drive(plant: _Matrices, now: Floats, before: Floats) -> Floats:
+    drive, m = plant.offset.copy(), len(plant.C)
+    for i in range(len(drive)):
+        for k in range(plant.B.shape[1]):
+            drive[i] += plant.B[i, k] * before[m + k] + plant.B_next[i, k] * now[m + k]
+    return drive
+
+
+@kernel
+def _linearize(
+    plant: _Matrices, slopes: Floats, scene: Scene, now: Floats, before: Floats
+) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats]:
+    Q, H, R, slopes, residual = plant.Q.copy(), plant.C.copy(), plant.R.copy(), slopes.copy(), np.zeros(len(plant.C))
+    for B, doubts in ((plant.B, scene.doubt_before), (plant.B_next, scene.doubt)):
+        for k, doubt in enumerate(doubts):
+            for i in range(len(Q) if doubt else 0):
+                for j in range(len(Q)):
+                    Q[i, j] += B[i, k] * doubt * B[j, k]
+    for i, used in enumerate(scene.used):
+        if used:  # coarse rounding is the same error sample after sample
+            residual[i], coarseness = now[i], scene.added[i] / R[i, i]
+            R[i, i] += scene.added[i] * min(1 + coarseness, 1.0 * HORIZON) * (coarseness > FINE)
+        else:  # it becomes a residual that depends on nothing
+            for j in range(len(Q)):
+                H[i, j] = 0
+            for j in range(len(R)):
+                R[i, j] = R[j, i] = i == j
+            slopes[i, i] = 0
+    return _drive(plant, now, before), Q, residual, H, R, slopes
+
+
+@kernel
+def _trusting(plant: _Matrices, states: Floats, now: Floats, before: Floats) -> Floats:
+    x = _drive(plant, now, before)
+    for i, moved in enumerate(np.dot(plant.A, states)):
+        x[i] += moved
+    for k, expected in enumerate(np.dot(plant.C, x)):
+        for i in range(0 if isnan(now[k]) else len(x)):
+            x[i] += plant.K[i, k] * (now[k] - expected)
+    return x
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,13 +199,12 @@ class LinearModel(Model):
         """A change of the plant is an unknown input to one measured state."""
         seen = self.C != 0
         (measured,), m = seen.any(axis=0).nonzero(), len(seen)
-        G = np.hstack([np.zeros(self.C.T.shape), np.eye(len(self.A))[:, measured]])
         drivers = (self.B + self.B_next)[measured]
         drivers = drivers * (np.abs(drivers) > np.abs(drivers).max(axis=0, initial=0) / 20)
         shared = block_diag(
             np.hstack([self.C, self._weakest]), drivers / (np.abs(drivers).max(axis=0, initial=0) + 1e-300)
         )
-        courses = np.hstack([np.eye(G.shape[1]), shared[:, np.count_nonzero(shared, axis=0) > 1]])
+        courses = dense(np.hstack([np.eye(len(shared)), shared[:, np.count_nonzero(shared, axis=0) > 1]]))
         noise = np.sqrt((self.Q + 1e-4 * self.steady.after).diagonal()[measured])
         floor = np.append(self.unit * priors.SMALLEST_LIE, noise * priors.SMALLEST_CHANGE)
         floor = floor * (priors.FITTED_FLOOR if self.fitted else 1)
@@ -157,15 +212,16 @@ class LinearModel(Model):
         cost = np.repeat([[priors.LIE, priors.CHANGE]] * 2, [m, len(measured)], axis=1)
         statuses = np.flatnonzero(~np.isnan(self.levels[0]))
         return Faults(
-            G,
+            np.append(np.full(m, -1), measured),
             courses,
-            cost,
+            np.flatnonzero(np.count_nonzero(courses[:m], axis=0) > 1),
+            dense(cost),
             np.zeros(len(floor), bool),
             statuses,
             floor,
             floor,
             SPAN * self.unit,
-            np.vstack([np.eye(m, len(self.tags)) > 0, around]),
+            np.ascontiguousarray(np.vstack([np.eye(m, len(self.tags)) > 0, around])),
         )
 
     @cached_property
@@ -177,48 +233,38 @@ class LinearModel(Model):
         return False
 
     @cached_property
-    def _noise(self) -> Floats:
-        return self.R if np.count_nonzero(self.R) > len(self.R) else self.R.diagonal()
+    def _matrices(self) -> _Matrices:
+        given = self.A, self.B, self.B_next, self.C, self.offset, self.Q, self.R, self.steady.K
+        return _Matrices._make(map(dense, given))
 
     @cached_property
-    def _slopes(self) -> Floats:
-        return np.eye(len(self.sensors), len(self.faults.floor))
+    def _fixed(self) -> Linearization:
+        """With every reading used, and no drive or residual."""
+        (A, _, _, C, offset, Q, R, _), m = self._matrices, len(self.sensors)
+        now, tails = np.eye(m, len(self.faults.floor)), np.empty(0) if self.tails is None else self.tails
+        return Linearization(A, offset, Q, np.zeros(m), C, R, now, 0 * now, tails, np.full(m, 0.5))
 
     def linearize(self, scene: Scene, now: Floats, before: Floats) -> Linearization:
-        m, Q, R, H, slopes = len(self.sensors), self.Q, self._noise, self.C, self._slopes
-        residual = now[:m]
-        if scene.doubt_before is not None:
-            Q = Q + (self.B * scene.doubt_before) @ self.B.T
-        if scene.doubt is not None:
-            Q = Q + (self.B_next * scene.doubt) @ self.B_next.T
+        fixed, m = self._fixed, len(self.sensors)
+        drive, Q, residual, H, R, slopes = _linearize(self._matrices, fixed.now, scene, now, before)
         if self.regimes and some(active := self.regimes.active(before[m:], now[m:])):
             Q = Q + self.regimes.Q[active].sum(axis=0)
-        if some(scene.added):  # coarse rounding is the same error sample after sample
-            coarseness = scene.added / self.R.diagonal()
-            added = scene.added * np.minimum(1 + coarseness, HORIZON) * (coarseness > FINE)
-            R = R + (added if R.ndim == 1 else np.diag(added))
-        if some(~scene.used):  # a reading that is not used becomes a residual that depends on nothing
-            used = scene.used[:, None]
-            residual, H, slopes = residual * scene.used, H * used, slopes * used
-            R = np.where(scene.used, R, 1) if R.ndim == 1 else np.where(used & used.T, R, np.eye(m))
-        drive = self.B.dot(before[m:]) + self.B_next.dot(now[m:]) + self.offset
-        return Linearization(self.A, drive, Q, residual, H, R, slopes, None)
+        return Linearization(fixed.A, drive, Q, residual, H, R, slopes, fixed.before, fixed.tails, fixed.lasting)
 
     @cached_property
     def _rates(self) -> Floats:
-        assert self.faults.G is not None
-        return self.faults.G.T @ np.hstack([self.A - np.eye(len(self.A)), self.B + self.B_next]) ** 2
+        rates = np.hstack([self.A - np.eye(len(self.A)), self.B + self.B_next])
+        return np.asarray(rates[self.faults.moves] ** 2 * (self.faults.moves >= 0)[:, None])
 
     def tolerance(self, x: Floats, inputs: Floats) -> Floats:
         return np.asarray(priors.MODEL_ERROR * np.sqrt(self._rates.dot(np.append(x[: len(self.A)], inputs) ** 2)))
 
-    def trusting(self, states: Floats, scene: Scene, inputs_before: Floats) -> Floats:
+    def trusting(self, states: Floats, scene: Scene, before: Floats) -> Floats:
         """The settled filter, from a least-squares start."""
-        x = self.A.dot(states) + self.B.dot(inputs_before) + self.B_next.dot(scene.inputs) + self.offset
-        innovation = np.nan_to_num(scene.readings - self.C.dot(x))
         if scene.age:
-            return np.asarray(x + self.steady.K.dot(innovation))
-        return np.asarray(x + np.linalg.lstsq(self.C / self.unit[:, None], innovation / self.unit)[0])
+            return _trusting(self._matrices, states, scene.values, before)
+        gain = dense(np.linalg.pinv(self.C / self.unit[:, None]) / self.unit)
+        return _trusting(self._matrices._replace(K=gain), states, scene.values, before)
 
 
 def window_matrix(A: Floats, C: Floats, horizon: int = HORIZON) -> Floats:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from stillwell.core import priors
 
@@ -22,24 +22,33 @@ class Scene(NamedTuple):
     """What a sample gives every explanation alike."""
 
     time: float
+    period_s: float
     age: int  # samples since the start
-    readings: Floats  # (m)
+    values: Floats  # (tags): the readings, and then the inputs, which are held through gaps
     copied: Mask  # (m): the readings that are copies of earlier ones
     used: Mask  # (m): those that are present, and are not
     added: Floats  # (m): variance that rounding adds
-    inputs: Floats  # (p), held through gaps
-    doubt: Floats | None  # their variances, unless they are exact
-    doubt_before: Floats | None
+    doubt: Floats  # (p): the inputs' variances
+    doubt_before: Floats
     novel: bool  # the plant is being run in a way that the model has never seen
-    widening: Floats | float  # the model's, at the last sample
-    tolerance: Floats | float = 0  # the same, once it has been seen to be inexact
+    widening: Floats  # the model's, at the last sample
+    inexact: bool  # the model has been seen to be
+    tolerance: Floats  # the model's from then on, and zero before
+
+    @property
+    def readings(self) -> Floats:
+        return self.values[: len(self.used)]
+
+    @property
+    def inputs(self) -> Floats:
+        return self.values[len(self.used) :]
 
 
 class Linearization(NamedTuple):
     """One step of x' = A x + drive + w and residual = H x' + v, with cov(w) = Q and cov(v) = R.
 
-    A and R are vectors where they are diagonal. `now` and `before` are the residuals' slopes in each fault's
-    size at this sample and the last: first the sensors' lies, then the plant's changes.
+    `now` and `before` are the residuals' slopes in each fault's size at this sample and the last: first the sensors'
+    lies, then the plant's changes.
     """
 
     A: Floats
@@ -49,16 +58,17 @@ class Linearization(NamedTuple):
     H: Floats
     R: Floats
     now: Floats
-    before: Floats | None
-    lasting: Floats | float = 0.5  # the share of an outlier that stays in the residual's own state
-    delayed: int = 0  # where A is a vector, so many states at the end are those just before them, a sample ago
+    before: Floats
+    tails: Floats  # each residual's tail index; empty if the noise is Gaussian
+    lasting: Floats  # the share of an outlier that stays in the residual's own state
 
 
 class Faults(NamedTuple):
     """What can go wrong. The first m faults are the sensors' lies, and the rest are changes of the plant."""
 
-    G: Floats | None  # (n, faults): what each adds to the state in a step
+    moves: Indices  # (faults): the state to which each adds its size in a step, or -1
     courses: Floats  # (faults, courses): each fault that can show, then those that one state or actuator moves together
+    fakes: Indices  # the courses in which several sensors agree on a false state
     cost: Floats  # (2, faults): the prior cost of its beginning with a jump, and gradually
     habitual: Mask  # (faults): it is a change of habit, which is no cause for alarm
     statuses: Indices  # the inputs that the sensors can show to be false
@@ -92,7 +102,7 @@ class Model(ABC):
     def limits(self) -> Floats:
         """(2, tags): below the first row or above the second, a reading is an instrument's fault."""
         given = np.array([self.ranges.get(tag, (None, None)) for tag in self.tags], float).T
-        return np.where(np.isnan(given), [[-np.inf], [np.inf]], given)
+        return dense(np.where(np.isnan(given), [[-np.inf], [np.inf]], given))
 
     @cached_property
     def plausible(self) -> Floats:
@@ -113,17 +123,13 @@ class Model(ABC):
         return np.asarray(near.T @ near > 0)
 
     @cached_property
-    def fakes(self) -> Indices:
-        """The courses in which several sensors agree on a false state."""
-        return np.flatnonzero(np.count_nonzero(self.faults.courses[: len(self.sensors)], axis=0) > 1)
+    def forged(self) -> Floats:
+        """(faults, fakes)"""
+        return dense(self.faults.courses[:, self.faults.fakes])
 
     @cached_property
     def sees(self) -> Mask:
         return np.asarray(self.sight != 0)
-
-    @cached_property
-    def sight_squared(self) -> Floats:
-        return self.sight**2
 
     @property
     def span(self) -> Floats:
@@ -197,36 +203,36 @@ class Model(ABC):
         """About these values of every tag, which an explanation takes for the truth."""
 
     @abstractmethod
-    def trusting(self, states: Floats, scene: Scene, inputs_before: Floats) -> Floats:
-        """The next value of the published states, for an observer that believes every reading."""
+    def trusting(self, states: Floats, scene: Scene, before: Floats) -> Floats:
+        """The next published states of an observer that believes every reading. `before` is the last scene's values."""
 
     @cached_property
     def known_range(self) -> Floats:
         """(2, m): within which each sensor's truth has always been."""
         return self.limits[:, : len(self.sensors)]
 
-    def extrapolation(self, states: Floats) -> Floats | float:
+    def extrapolation(self, states: Floats) -> Floats:
         """How far each is outside its history's range, as a share of that range."""
-        return 0
+        return np.zeros(len(states))
 
     def adrift(self, x: Floats) -> Mask:
         """The sensors around which slow change has been followed far from the model, as a patient lie would be."""
         return np.zeros(len(self.sensors), bool)
 
-    def tolerance(self, x: Floats, inputs: Floats) -> Floats | float:
+    def tolerance(self, x: Floats, inputs: Floats) -> Floats:
         """For each fault, the size that the model's own errors may give it, if it has any."""
-        return 0
+        return np.zeros(len(self.faults.floor))
 
-    def resting(self, values: Floats) -> Indices:
+    def resting(self, values: Floats) -> Mask:
         """The sensors that read just what they should while stopped. A wrong scale has no effect on those."""
-        return np.empty(0, np.intp)
+        return np.zeros(len(self.sensors), bool)
 
-    def widening(self, now: Floats, before: Floats) -> Floats | float:
-        """The log of the factor on each residual's variance at this operating point.
+    def widening(self, now: Floats, before: Floats) -> Floats:
+        """The log of the factor on each residual's variance at this operating point; empty if there is none.
 
         All explanations share the best one's. Otherwise one could gain by calling an unfamiliar reading false.
         """
-        return 0
+        return np.empty(0)
 
     def is_novel(self, values: Floats, before: Floats, sd: Floats) -> bool:
         """Whether the plant is run in a way that the model does not cover, or the sensors' `sd` leaves that open."""
@@ -235,6 +241,11 @@ class Model(ABC):
     def broken_rules(self, values: Floats) -> Mask:
         """The tags of the switching rules that these values break."""
         return np.zeros(len(self.tags), bool)
+
+
+def dense(array: ArrayLike) -> Floats:
+    """A copy as kernels take it."""
+    return np.array(array, float, order="C")
 
 
 def some(array: NDArray[np.generic]) -> bool:

@@ -10,55 +10,9 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
-from stillwell.core import priors
-from stillwell.core.model import HORIZON, Faults, Floats, Indices, Linearization, Mask, Model, Scene, some
-from stillwell.core.terms import ONE, Band, Brim, Form, Relation, Switch, code, forms
-
-
-class _Arrays:
-    """The relations, padded to one length, so that a sample costs a fixed number of array operations."""
-
-    def __init__(self, model: "LearnedModel") -> None:
-        relations, count, m = model.relations, len(model.tags) + len(model.brims), len(model.sensors)
-        r, width = len(relations), max((len(each.terms) for each in relations), default=0) + 1
-        factors, self.weights, self.leverage = (
-            np.zeros((r, width, 2, 3)),
-            np.zeros((r, width)),
-            np.zeros((r, width, width)),
-        )
-        self.by_input, self.switching, self.uses = np.zeros((3, r, count))
-        for k, each in enumerate(relations):
-            n = len(each.terms) + 1
-            factors[k, :n], self.weights[k, :n] = [(each.target, ONE), *each.terms], np.append(1, -each.weights)
-            self.leverage[k, 1:n, 1:n], self.uses[k, each.tags] = each.leverage, 1
-            for table, given in ((self.by_input, each.noise.by_input), (self.switching, each.noise.switching)):
-                table[k, list(given)] = list(given.values())
-        form, tag, self.centre = factors[..., 0].astype(int), factors[..., 1].astype(int), factors[..., 2]
-        self.place = form * count + tag
-        self.cell = (np.arange(r)[:, None, None] * (m + 1) + np.minimum(tag, m)).ravel()  # inputs share a spare column
-        self.targets, self.is_rate = tag[:, 0, 0], form[:, 0, 0] == Form.CHANGE
-        self.lagged = np.isin(form, (Form.BEFORE, Form.CHANGE)).any(axis=(1, 2))
-        self.slope_before = 1.0 * (form == Form.BEFORE) - (form == Form.CHANGE)
-        self.slope_now, self.squared = 1.0 * np.isin(form, (Form.NOW, Form.CHANGE)), 2.0 * (form == Form.SQUARE)
-        self.tag, self.lasting = tag, np.where(self.is_rate, 0.05, 0.5)
-        self.gate = np.array([count if each.gate is None else each.gate for each in relations], np.intp)
-        self.rest = np.array([each.rest for each in relations])
-        noises = [each.noise for each in relations]
-        self.white, self.coloured, self.pole, self.wander, self.offset, self.resting, self.by_size, self.level = (
-            np.array([getattr(each, name) for each in noises])
-            for name in ("white", "coloured", "pole", "wander", "offset", "resting", "by_size", "level")
-        )
-        self.sizes = np.array([each.sizes for each in noises]).reshape(r, 2).T
-        self.inexact = (self.coloured + priors.HIDDEN_MISFIT * self.white) / (self.coloured + self.white)
-        self.fresh = self.coloured * (1 - self.pole**2)
-        (self.read,) = np.array([each.reading for each in noises]).nonzero()
-        self.reading, self.eye = np.array([noises[k].reading for k in self.read]), np.eye(r)
-        self.H = np.hstack([self.eye, self.eye, self.eye[:, self.read], -self.eye[:, self.read]])
-        self.A, self.zero = np.zeros((2, self.H.shape[1]))
-        self.A[:r], self.A[r : 2 * r] = self.pole, np.exp(-1 / model.samples(priors.WANDER_MEMORY_S, 2000, 10**9))
-        self.wanders = np.diag(self.zero)
-        self.wanders[r : 2 * r, r : 2 * r] = model.correlation * np.sqrt(np.outer(self.wander, self.wander))
-        self.own = np.eye(m)[self.targets]
+from stillwell.core import priors, tables
+from stillwell.core.model import Faults, Floats, Indices, Linearization, Mask, Model, Scene, dense
+from stillwell.core.terms import Band, Brim, Coding, Relation, Switch
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,8 +64,13 @@ class LearnedModel(Model):
         return self.spans[: len(self.sensors)]
 
     @cached_property
-    def _arrays(self) -> _Arrays:
-        return _Arrays(self)
+    def _coding(self) -> Coding:
+        low, high = np.hstack([np.full((2, len(self.sensors)), np.nan), self.levels])
+        return Coding.of(np.nan_to_num(low), np.nan_to_num(high, nan=1), self.brims)
+
+    @cached_property
+    def _tables(self) -> tuple[tables.Table, tables.Errors]:
+        return tables.tabulate(self.relations, self._coding, self.correlation, self.extremes, self.spans, self.noise)
 
     @property
     def critical_states(self) -> Mask:
@@ -137,7 +96,7 @@ class LearnedModel(Model):
     def unknown_variance(self) -> Floats:
         return (self.spans[: len(self.sensors)] + self.floors) ** 2
 
-    def trusting(self, states: Floats, scene: Scene, inputs_before: Floats) -> Floats:
+    def trusting(self, states: Floats, scene: Scene, before: Floats) -> Floats:
         return scene.readings
 
     @property
@@ -157,34 +116,35 @@ class LearnedModel(Model):
 
     @cached_property
     def prior(self) -> tuple[Floats, Floats]:
-        a = self._arrays
-        sd = np.sqrt(np.append(a.coloured, a.offset))
-        return a.zero, block_diag(
-            np.kron(np.eye(2), self.correlation) * np.outer(sd, sd), np.diag(np.tile(a.reading, 2))
-        )
+        rows = self._tables[0].rows
+        sd = np.sqrt(np.append(rows["coloured"], [each.noise.offset for each in self.relations]))
+        readings = np.tile(rows["reading"][rows["reading"] > 0], 2)
+        covariance = block_diag(np.kron(np.eye(2), self.correlation) * np.outer(sd, sd), np.diag(readings))
+        return np.zeros(len(covariance)), covariance
 
     @cached_property
     def faults(self) -> Faults:
         """A change of the plant is an offset in one relation."""
-        a, m = self._arrays, len(self.sensors)
-        shows = np.append(a.uses[:, :m].any(axis=0), np.ones(len(self.relations), bool))
+        rows, uses, m = self._tables[0].rows, self._tables[1].uses, len(self.sensors)
+        shows = np.append(uses[:, :m].any(axis=0), np.ones(len(self.relations), bool))
         floor = np.append(self.floors, [each.floor for each in self.relations])
         owners = np.eye(len(self.tags))[[*range(len(self.tags)), *(brim.sensor for brim in self.brims)]]
-        near = np.vstack([owners[:m], a.uses @ owners]) > 0
+        near = np.vstack([owners[:m], uses @ owners]) > 0
         gradual = np.array([each.lasting for each in self.relations])
         cost = np.hstack([np.full((2, m), priors.LIE), [np.full(len(gradual), priors.CHANGE), gradual]])
-        cost[1, m:] = np.minimum(gradual, np.where(a.is_rate & (gradual < priors.CHANGE), priors.BURST, np.inf))
+        cost[1, m:] = np.minimum(gradual, np.where(rows["is_rate"] & (gradual < priors.CHANGE), priors.BURST, np.inf))
         habitual = np.append(np.zeros(m, bool), gradual < priors.LIE)
-        statuses = np.unique(a.gate[a.gate < len(self.tags)]) - m
+        statuses = np.unique(rows["gate"][(rows["gate"] >= 0) & (rows["gate"] < len(self.tags))]) - m
         return Faults(
-            None,
-            np.eye(len(shows))[:, shows],
+            np.full(len(shows), -1),
+            dense(np.eye(len(shows))[:, shows]),
+            np.empty(0, np.intp),
             cost,
             habitual,
             statuses,
             floor,
             np.append(self.gradual_floors, floor[m:]),
-            self.spans[:m],
+            dense(self.span),
             near,
         )
 
@@ -196,112 +156,66 @@ class LearnedModel(Model):
     def relates_readings(self) -> bool:
         return True
 
-    @cached_property
-    def _coding(self) -> tuple[Floats, Floats]:
-        low, high = np.hstack([np.full((2, len(self.sensors)), np.nan), self.levels])
-        return np.nan_to_num(low), np.nan_to_num(high, nan=1)
-
     def coded(self, values: Floats) -> Floats:
-        return code(values, *self._coding, self.brims)
+        return self._coding.code(values)
 
-    def _evaluate(self, now: Floats, before: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each term's two factors, the terms, and whether each relation's gate is open."""
-        a = self._arrays
-        factors = forms(now, before).take(a.place) - a.centre
-        return factors, factors[..., 0] * factors[..., 1], np.append(now, 1)[a.gate]
+    def resting(self, values: Floats) -> Mask:
+        return tables.resting(self._tables[0], values, len(self.sensors))
 
-    def resting(self, values: Floats) -> Indices:
-        a = self._arrays
-        shut = np.append(self.coded(values), 1)[a.gate] == 0
-        return np.asarray(a.targets[shut & (values[a.targets] == a.rest)])
+    @cached_property
+    def _drifts(self) -> tuple[Floats, Mask]:
+        """The wander of each relation that matters, and its sensors."""
+        m, faults = len(self.sensors), self.faults
+        return np.where(faults.habitual[m:], np.inf, faults.floor[m:]), faults.near[m:, :m]
 
     def adrift(self, x: Floats) -> Mask:
-        m, r, faults = len(self.sensors), len(self.relations), self.faults
-        return np.asarray(((np.abs(x[r : 2 * r]) > faults.floor[m:]) & ~faults.habitual[m:]).dot(faults.near[m:, :m]))
+        (floor, sensors), r = self._drifts, len(self.relations)
+        return np.asarray((np.abs(x[r : 2 * r]) > floor).dot(sensors))
 
     def extrapolation(self, states: Floats) -> Floats:
         low, high = self.extremes
-        return np.asarray(np.abs(states - states.clip(low, high)) / (high - low + self.floors))
-
-    def _strayed(self, values: Floats, margin: float) -> Floats:
-        """For each relation of a level that is at or above its history's range, plus that share of it, 1. Below, -1."""
-        a, values, (low, high) = self._arrays, values[: len(self.sensors)], self.extremes
-        reach = margin * (high - low) - 2 * priors.CORE * self.noise * (not margin)
-        return np.asarray((1.0 * (values > high + reach) - (values < low - reach))[a.targets] * a.is_rate)
+        return np.asarray(np.maximum(np.maximum(low - states, states - high), 0) / (high - low + self.floors))
 
     def widening(self, now: Floats, before: Floats) -> Floats:
-        """A relation errs more where it predicts more, and far more where its history has nothing like these values.
-
-        A level that has stopped at the edge of its history's range, or strayed far beyond, may be at a brim.
-        """
-        a, (_, terms, running) = self._arrays, self._evaluate(self.coded(now), self.coded(before))
-        leverage = np.vecdot(terms, (a.leverage @ terms[..., None])[..., 0]) * running
-        predicted = terms[:, 0] - np.vecdot(terms, a.weights)
-        stopped = self._strayed(now, 0) * (terms[:, 0] * predicted < predicted**2 / 2)
-        beyond = (stopped + self._strayed(now, priors.STRAYED)) * predicted > 0
-        misfit = (np.maximum(leverage, 1) ** priors.LEVERAGE_POWER - 1) * a.inexact
-        unfamiliar = np.log1p(misfit + beyond * HORIZON * predicted**2 / a.white)
-        return np.asarray(a.by_size * predicted.clip(*a.sizes) + unfamiliar)
-
-    def _slopes(self, now: Floats, factors: Floats, running: Floats) -> tuple[Floats, Floats]:
-        a, m = self._arrays, len(self.sensors)
-        slope = factors[..., ::-1] * (a.weights * running[:, None])[..., None]
-        by_now, by_before = (
-            np.bincount(a.cell, (slope * each).ravel(), len(running) * (m + 1)).reshape(-1, m + 1)[:, :m]
-            for each in (a.slope_now + a.squared * np.abs(now)[a.tag], a.slope_before)
-        )
-        return by_now + a.own * (1 - running)[:, None], np.asarray(by_before, float)
+        return tables.widening(self._tables[0], now, before)
 
     def slopes(self, values: Floats) -> tuple[Floats, Floats]:
         """(relations, m): of each residual in each sensor's reading, now and a sample ago, while these values hold."""
-        factors, _, running = self._evaluate(coded := self.coded(values), coded)
-        return self._slopes(coded, factors, running)
-
-    def linearize(self, scene: Scene, now: Floats, before: Floats) -> Linearization:
-        a, m, now, before = self._arrays, len(self.sensors), self.coded(now), self.coded(before)
-        factors, terms, running = self._evaluate(now, before)
-        residual = np.where(running, np.vecdot(terms, a.weights), now[a.targets] - a.rest)
-
-        by_now, by_before = self._slopes(now, factors, running)
-        scale = np.exp(np.minimum(a.level + a.by_input.dot(now) + scene.widening, priors.WIDEST))
-        switching = a.switching.dot(now != before)
-        R = np.where(running, a.white * scale + switching, a.resting)
-        if scene.doubt is not None or not scene.age:  # a relation that lacks one of its terms abstains
-            lacking = a.lagged * (not scene.age)
-            if scene.doubt is not None:
-                lacking = lacking + a.uses[:, m : len(self.tags)].dot(scene.doubt > 0)
-            R = R + lacking * self.spans[a.targets] ** 2
-        Q, r, shock = a.wanders.copy(), len(running), np.sqrt(a.fresh * scale)
-        Q[:r, :r] = self.correlation * np.outer(shock, shock) + a.eye * (switching * ~a.is_rate)
-        np.fill_diagonal(Q[2 * r : 2 * r + len(a.read), 2 * r :], a.reading * scale[a.read])
-        return Linearization(
-            a.A, a.zero, Q, residual, a.H * running[:, None], R,
-            np.hstack([by_now, a.eye * running]), np.hstack([by_before, 0 * a.eye]), a.lasting, len(a.read),
-        )  # fmt: skip
+        _, now, before = tables.residuals(self._tables[0], dense(values), dense(values), m := len(self.sensors))
+        return now[:, :m], before[:, :m]
 
     @cached_property
-    def _still(self) -> Floats:
-        """How far each tag that never moved may be from its value, and infinity for the others."""
-        return np.where(self.spans > 0, np.inf, np.append(self.floors, np.zeros(len(self.inputs))))
+    def _motion(self) -> tuple[Floats, Floats, Floats]:
+        """A Linearization's `A`, `drive` and `lasting`."""
+        rows, r, drive = self._tables[0].rows, len(self.relations), self.prior[0]
+        A, read = np.zeros((len(drive), len(drive))), int(np.count_nonzero(rows["reading"]))
+        forgetting = np.exp(-1 / self.samples(priors.WANDER_MEMORY_S, 2000, 10**9))
+        A[: 2 * r, : 2 * r] = np.diag(np.append(rows["pole"], np.full(r, forgetting)))
+        A[2 * r + read :, 2 * r : 2 * r + read] = np.eye(read)
+        return A, drive, np.where(rows["is_rate"], 0.05, 0.5)
+
+    def linearize(self, scene: Scene, now: Floats, before: Floats) -> Linearization:
+        (table, errors), (A, drive, lasting) = self._tables, self._motion
+        residual, by_now, by_before = tables.residuals(table, now, before, len(self.sensors))
+        Q, H, R = tables.noises(table, errors, scene, now, before, len(A))
+        return Linearization(A, drive, Q, residual, H, R, by_now, by_before, self.tails, lasting)
+
+    @cached_property
+    def _familiar(self) -> tables.Familiar:
+        still = np.where(self.spans > 0, np.inf, np.append(self.floors, np.zeros(len(self.inputs))))
+        return tables.Familiar(
+            dense(self.typical), still, dense(self.extremes), np.array(self.unseen, np.intp, order="C")
+        )
 
     def is_novel(self, values: Floats, before: Floats, sd: Floats) -> bool:
-        """A level that has strayed may meet a brim, which acts as a status never seen."""
-        middle, width = self.extremes.mean(axis=0), np.ptp(self.extremes, axis=0)
-        if some(self._strayed(before, priors.STRAYED)) or some(
-            (sd > 0) & (np.abs(values[: len(sd)] - middle) > width * 0.55)
-        ):
-            return True
-        if any(0 < sd[sensor] * 5 > (level - values[sensor]) * side for sensor, level, side in self.brims):
-            return True
-        coded, (first, one, second, other) = self.coded(values), self.unseen.T
-        moved = np.abs(values - self.typical) > self._still
-        return some(moved) or some((coded[first] == one) & (coded[second] == other))
+        return tables.is_novel(self._tables[0], self._familiar, values, before, sd)
 
     def broken_rules(self, values: Floats) -> Mask:
-        broken = np.zeros(len(self.tags), bool)
-        for status, sensor, low, high, low_value in self.switches:
-            if values[sensor] > high if values[status] == low_value else values[sensor] < low:
-                broken[[status, sensor]] = not np.isnan(values[status])
+        broken, row = np.zeros(len(self.tags), bool), values.tolist()
+        for each in self.switches:
+            if each.broken(row[each.status], row[each.sensor]):
+                broken[[each.status, each.sensor]] = True
         for sensor, low, high in self.bands:
-            broken[sensor] |= values[sensor] < low or values[sensor] > high
+            if row[sensor] < low or row[sensor] > high:
+                broken[sensor] = True
         return broken

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from math import isnan, nan
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stillwell.core.model import Floats
+from stillwell.core.compiled import inner, kernel
+from stillwell.core.model import Floats, dense
 
 
 class Form(IntEnum):
@@ -90,6 +92,11 @@ class Switch(NamedTuple):
     high: float
     low_value: float
 
+    def broken(self, status: Any, reading: Any) -> Any:
+        """For two numbers, or two arrays. NaN breaks nothing."""
+        is_low, is_other = status == self.low_value, (status < self.low_value) | (status > self.low_value)
+        return is_low & (reading > self.high) | is_other & (reading < self.low)
+
 
 class Band(NamedTuple):
     """A level has kept within these through all seasons."""
@@ -107,10 +114,38 @@ class Brim(NamedTuple):
     side: int  # 1 for full, and -1 for empty
 
 
-def code(values: Floats, low: Floats, high: Floats, brims: tuple[Brim, ...]) -> Floats:
-    """Every tag, with each status as 0 or 1 whatever its two values, and then each brim's status."""
-    coded = (values - low) / (high - low)
-    if not brims:
-        return coded
-    sensors, levels, sides = map(list, zip(*brims, strict=True))
-    return np.concatenate([coded, np.heaviside((levels - values[..., sensors]) * sides, 0)], axis=-1)
+class Coding(NamedTuple):
+    """Relations take every tag, with each status as 0 or 1 whatever its two values, and then each brim's status."""
+
+    levels: Floats  # (2, tags): a status's two values, and 0 and 1 for any other tag
+    brims: Floats  # (k, 3)
+
+    @classmethod
+    def of(cls, low: Floats, high: Floats, brims: Sequence[Brim]) -> "Coding":
+        return cls(dense([low, high]), dense(brims).reshape(-1, 3))
+
+    def code(self, values: Floats) -> Floats:
+        """One sample, or a row for each."""
+        return _code_rows(self, dense(np.atleast_2d(values))).reshape(
+            *values.shape[:-1], len(self.levels.T) + len(self.brims)
+        )
+
+
+@inner
+def code(coding: Coding, values: Floats) -> Floats:
+    coded = np.empty(len(values) + len(coding.brims))
+    for tag, value in enumerate(values):
+        coded[tag] = (value - coding.levels[0, tag]) / (coding.levels[1, tag] - coding.levels[0, tag])
+    for k, brim in enumerate(coding.brims):
+        room = (brim[1] - values[int(brim[0])]) * brim[2]
+        coded[len(values) + k] = nan if isnan(room) else room > 0
+    return coded
+
+
+@kernel
+def _code_rows(coding: Coding, rows: Floats) -> Floats:
+    coded = np.empty((len(rows), rows.shape[1] + len(coding.brims)))
+    for k, row in enumerate(rows):
+        for tag, value in enumerate(code(coding, row)):
+            coded[k, tag] = value
+    return coded

@@ -1,7 +1,6 @@
 """Multiple-hypothesis tracking: a few rival explanations, each with its own filter, weighed by likelihood and prior."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -32,7 +31,7 @@ def track(costs: Costs, scene: Scene, beam: Sequence[Explanation]) -> list[Expla
             updates += [flipped, *jumps(costs, scene, other, flipped, 1)]
     best = beam[0]
     if scene.age % HORIZON == 0 and len(best.faults) + len(best.flipped) > 1 and not some(best.slots["inherited"]):
-        over = replace(best.ending(best.faults), flipped=())  # faults may keep each other up after the cause has gone
+        over = best.ending(best.faults)._replace(flipped=best.flipped[:0])  # they may keep each other up with no cause
         updates.append(step(model, scene, over.costing(priors.REVISION)))
     found: list[Explanation] = []
     for rank, k in enumerate(_survivors([update.after for update in updates])):
@@ -48,11 +47,11 @@ def _released(model: Model, scene: Scene, explanation: Explanation, update: Upda
         return explanation
     if some(faded := (slots["presence"] < priors.FADED) & ~slots["gap"]):
         return explanation.cleared(faded)
-    if plant.before is None:
+    if not model.relates_readings:
         return explanation
     sizes = explanation.x[explanation.sizes] * (slots["acts"] & ~slots["gap"])
     effects = (plant.now + plant.before)[:, slots["fault"]] * sizes
-    seen = update.whiten.dot(effects)
+    seen = update.sensitivity.whiten.dot(effects)
     gram = seen.T.dot(seen)
     alone = gram.diagonal()
     if some(idle := (alone + alone[:, None] + 2 * gram < np.minimum(alone, alone[:, None]) / 4).any(axis=0)):
@@ -60,7 +59,7 @@ def _released(model: Model, scene: Scene, explanation: Explanation, update: Upda
     if scene.age % (HORIZON // 2) or not plant.H[effects.any(axis=1)].any(axis=1).all():
         return explanation
     # What a fresh start would make of each, from these residuals alone. The wander may have been misled, or gone far.
-    weighed = np.linalg.solve(plant.H.dot(model.prior[1]).dot(plant.H.T) + np.diag(plant.R), effects)
+    weighed = np.linalg.solve(plant.H.dot(model.prior[1]).dot(plant.H.T) + plant.R, effects)
     support = np.vecdot(weighed.T, effects.T) / 2 + plant.H.dot(explanation.x[: len(plant.A)]).dot(weighed)
     old = scene.time - slots["found"] > model.samples(priors.REMEMBERED_S, 64, 10**9) * model.period_s
     if not some(unfounded := (support < np.where(old, priors.SUPPORT, -1)) & ~slots["gap"]):

@@ -113,13 +113,15 @@ class Verdict(NamedTuple):
     """The detector's answer for one sample. An unknown number is NaN."""
 
     sample: Sample
-    quality: Quality  # the worst of the critical states'
     alarms: tuple[Alarm, ...]
+    unprotected: Floats  # each state, by a Kalman filter that trusts every sensor
+    inputs: Floats  # as believed: held through a gap, or flipped if the sensors contradict a status
+    fit: float  # the kept sensors' mean squared residual in noise units, which is near 1 if the model fits
+    quality: Quality  # the worst of the critical states'
     # For each state:
     estimate: Floats
     sd: Floats
     qualities: Codes
-    unprotected: Floats  # what a Kalman filter that trusts every sensor says
     # For each sensor:
     expected: Floats  # what the other tags say that it should read
     bound: Floats  # the largest error that a lie on it alone could have left unnoticed; NaN if nothing checks it
@@ -128,10 +130,6 @@ class Verdict(NamedTuple):
     corrected: Floats  # its reading while it is kept, and otherwise what the estimate implies
     safe: Floats  # the posterior chance that it is honest
     kept: Mask
-    # For each input:
-    inputs: Floats  # as believed: held through a gap, or flipped if the sensors contradict a status
-    # How well the model fits the kept sensors: mean squared residual in noise units, near 1 when it does.
-    fit: float
 
     @property
     def suspects(self) -> tuple[str, ...]:

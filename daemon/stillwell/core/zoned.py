@@ -7,13 +7,13 @@ from itertools import compress
 
 import numpy as np
 
+from stillwell.core.assessment import counted, worst
 from stillwell.core.detector import Detector, Memory
 from stillwell.core.features import Localizer
 from stillwell.core.lies import Diagnoser
-from stillwell.core.model import Indices, Model
-from stillwell.core.posterior import counted, worst
+from stillwell.core.model import Indices, Model, dense
 from stillwell.core.tuning import Tuning
-from stillwell.core.values import DETECTED, Alarm, AlarmKind, Sample, Verdict
+from stillwell.core.values import DETECTED, Alarm, AlarmKind, Quality, Sample, Verdict
 from stillwell.core.zones import Zone, zones_of
 
 MOST_REMEMBERED = 1000  # sensors. Of a larger plant only the alarms are saved, as all would take 30 kB for each
@@ -126,9 +126,10 @@ class ZonedDetector:
         ]
         found = {key: np.concatenate([getattr(each, key) for each in verdicts])[self._sensors] for key in BY_SENSOR}
         screened = (np.concatenate([each.sample[k] for each in verdicts])[self._tags] for k in (1, 2, 3))
+        counts = counted(self.model.critical_states.copy(), dense(self.model.span), found["bound"], found["kept"])
         return Verdict(
             sample=Sample(time, *screened),
-            quality=worst(found["qualities"], counted(self.model, ~np.isnan(found["bound"]), found["kept"])),
+            quality=Quality(worst(found["qualities"], counts)),
             alarms=self._joined([each.alarms for each in verdicts]),
             inputs=np.concatenate([each.inputs for each in verdicts])[self._inputs],
             fit=float(np.mean([each.fit for each in verdicts])),

@@ -9,21 +9,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stillwell.core.alarms import AlarmMemory, Breaches, Latches
+from stillwell.core.alarms import LATCH, AlarmMemory, Breaches
 from stillwell.core.bank import Bank
-from stillwell.core.copies import Tape
+from stillwell.core.copies import RUN, Tape
 from stillwell.core.detector import Memory
-from stillwell.core.explanation import SLOT, Explanation
+from stillwell.core.explanation import Explanation
 from stillwell.core.lies import LieMemory
 from stillwell.core.pruning import Rule
-from stillwell.core.scenes import Context, HeldInputs
+from stillwell.core.scenes import HELD, Context
+from stillwell.core.slots import SLOT
 from stillwell.core.values import Alarm, AlarmKind, Lie, Sample
 from stillwell.core.zoned import Memories
 from stillwell.formats.files import blaming, read_bytes
 
 FORMAT = 2  # raise it, with a migration, when a field of any type below changes
 LARGEST_RECORDING = 2**31  # bytes
-DTYPES = {dtype.str: dtype for dtype in (*map(np.dtype, ("<f8", "<f4", "|b1", "|i1")), SLOT)}
+DTYPES = {dtype.str: dtype for dtype in (*map(np.dtype, ("<f8", "<f4", "|b1", "|i1", "<i8")), SLOT, LATCH, RUN, HELD)}
 
 
 Snapshot = Memory | Memories | tuple[Alarm, ...]
@@ -43,14 +44,26 @@ class Recording(NamedTuple):
 TYPES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        Recording, Rule, Memory, Explanation, Bank, Context, HeldInputs, Tape, AlarmMemory, Latches, Alarm, AlarmKind,
+        Recording, Rule, Memory, Explanation, Bank, Context, Tape, AlarmMemory, Alarm, AlarmKind,
         Sample, Lie, LieMemory, Breaches, Memories,
     )
 }  # fmt: skip
 FIRST_TYPES: dict[str, Any] = {
     **TYPES,
     **dict.fromkeys(
-        ("Track", "Window", "Step", "Belief", "HeldInputs", "Pull", "Traces", "CheckMemory", "AlarmMemory", "Quality"),
+        (
+            "Track",
+            "Window",
+            "Step",
+            "Belief",
+            "HeldInputs",
+            "Pull",
+            "Traces",
+            "CheckMemory",
+            "AlarmMemory",
+            "Latches",
+            "Quality",
+        ),
         lambda *_: None,
     ),
     "Assessment": lambda _, alarms, *rest: alarms,

@@ -219,9 +219,9 @@ def test_an_input_is_as_doubtful_as_it_is_lively_though_no_sample_is_ever_whole(
     values[:, 40] = np.random.default_rng(0).normal(30, 3, 200)
     values[1::2, 40] = values[::2, 41] = np.nan
     judge(detector, values[:4])
-    assert detector.memory.context.inputs.doubt[0] > 1e3
+    assert detector.memory.context.inputs["doubt"][0] > 1e3
     judge(detector, values[4:], start=4)
-    assert detector.memory.context.inputs.doubt[0] == pytest.approx(2 * 3**2, rel=0.4)
+    assert detector.memory.context.inputs["doubt"][0] == pytest.approx(2 * 3**2, rel=0.4)
 
 
 @pytest.mark.parametrize("value", [9999, 1e11])

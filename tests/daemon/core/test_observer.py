@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -41,12 +39,26 @@ def brute_force(model, drives, readings, kept):
 
 def scene(t, y, u):
     everyone = np.ones(7, bool)
-    return Scene(t, t, y, ~everyone, everyone, np.zeros(7), u, None, None, False, 0)
+    return Scene(
+        1.0 * t,
+        1.0,
+        t,
+        np.append(y, u),
+        ~everyone,
+        everyone,
+        np.zeros(7),
+        0 * u,
+        0 * u,
+        False,
+        np.empty(0),
+        False,
+        np.zeros(10),
+    )
 
 
 def filtered(model, explanation, inputs, readings):
     """Each input acts on the sample after its own."""
-    explanation = replace(explanation, values=np.append(readings[0], inputs[0]))
+    explanation = explanation._replace(values=np.append(readings[0], inputs[0]))
     for t, (y, u) in enumerate(zip(readings, np.roll(inputs, -1, axis=0), strict=True), 1):
         explanation = finish(model, scene(t, y, u), step(model, scene(t, y, u), explanation))
     return explanation
@@ -54,10 +66,10 @@ def filtered(model, explanation, inputs, readings):
 
 def pruned_observer(model, drives, readings, kept):
     """The product's filter, under the explanation that the others' readings are unrelated to the truth."""
-    start = replace(Explanation.start(model), P=1e6 * np.eye(3))
+    start = Explanation.start(model)._replace(P=1e6 * np.eye(3))
     inputs = np.linalg.lstsq(model.B, drives.T)[0].T
     for t, (y, u) in enumerate(zip(readings, np.roll(inputs, -1, axis=0), strict=True), 1):
-        start = replace(start, values=np.append(y, inputs[t - 1]))
+        start = start._replace(values=np.append(y, inputs[t - 1]))
         start = step(model, scene(t, y, u)._replace(used=kept), start).after
     return start.x
 
@@ -94,7 +106,7 @@ def test_the_l1_baseline_rides_out_one_liar(seed):
 def test_a_residual_is_what_a_filter_without_that_sensor_would_find(seed, correlation):
     rng = np.random.default_rng(seed)
     model = random_model(rng, R=0.01 * ((1 - correlation) * np.eye(7) + correlation))
-    y, start = rng.standard_normal(7), replace(Explanation.start(model), P=np.eye(3))
+    y, start = rng.standard_normal(7), Explanation.start(model)._replace(P=np.eye(3))
     after, before = filtered(model, start, np.zeros((1, 2)), y[None]), model.A @ model.A.T + model.Q
     precision = np.linalg.inv(model.C @ before @ model.C.T + model.R)
     assert after.bank.z[0, :7] == pytest.approx(precision @ y / np.sqrt(precision.diagonal()), abs=1e-3)

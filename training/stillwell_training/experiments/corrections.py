@@ -35,9 +35,7 @@ def _removed(bundle: Bundle, source: Source, seed: int, case: tuple[Kind, int, i
     left, lie = (np.sqrt(np.nanmean((values - honest) ** 2, axis=0)) for values in (corrected, forged))
     levels: Any = protection
     return [
-        1 - a / b
-        for a, b, i in zip(left, lie, sensors, strict=True)
-        if b and levels.get(model.sensors[i]) not in (None, "neither")
+        1 - a / b for a, b, i in zip(left, lie, sensors, strict=True) if b and levels.get(model.sensors[i]) is not None
     ]
 
 

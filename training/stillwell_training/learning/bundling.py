@@ -36,9 +36,8 @@ from stillwell_training.learning.large import learn_large
 from stillwell_training.learning.modelled import network_meanings, with_model
 from stillwell_training.learning.plans import Plan, learned_plan
 from stillwell_training.learning.rehearsal import rehearse, try_plan
-from stillwell_training.learning.relations import learn_model
 from stillwell_training.learning.report import REPORT, gist, write_report
-from stillwell_training.learning.screening import screen
+from stillwell_training.learning.screening import learn_screened
 from stillwell_training.learning.trials import Job, affordable, usual_bounds
 from stillwell_training.learning.workers import workers
 
@@ -89,13 +88,6 @@ def progress_bars() -> Progress:
     return Progress(TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn(), console=Console(stderr=True))
 
 
-def _screened(history: Cleaned) -> tuple[Cleaned, LearnedModel | None, list[str]]:
-    """With the model, if it need not be learned again."""
-    model = learn_model(history)
-    screened, notes = screen(model, history)
-    return screened, None if notes else model, notes
-
-
 def _learn_whole(
     plant: Cleaned | LinearModel, alarms_a_month: float, seed: int, train: Train | None, effort: float, pool: Executor,
     progress: Progress,
@@ -105,7 +97,7 @@ def _learn_whole(
     if isinstance(plant, Cleaned):
         task = progress.add_task("Learning the plant", total=2)
         trial = None if train else pool.submit(rehearse, plant, alarms_a_month, networks, seed)
-        plant, model, findings = _screened(plant)
+        plant, model, findings = learn_screened(plant)
         if findings and not train:  # the first trial was on other data
             trial = pool.submit(rehearse, plant, alarms_a_month, networks, seed)
         progress.advance(task)

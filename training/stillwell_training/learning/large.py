@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from rich.progress import Progress
 
 from stillwell.core.model import Floats, Indices, Mask, Model
+from stillwell.core.pruning import Rule
 from stillwell.core.relations import LearnedModel
 from stillwell.core.tuning import Tuning
 from stillwell.core.zones import zones_of
@@ -18,8 +19,7 @@ from stillwell_training.learning.history import Cleaned
 from stillwell_training.learning.informing import informed
 from stillwell_training.learning.plans import tuning_for
 from stillwell_training.learning.rehearsal import rehearse
-from stillwell_training.learning.relations import learn_model
-from stillwell_training.learning.screening import screen
+from stillwell_training.learning.screening import learn_screened
 from stillwell_training.learning.sources import split
 from stillwell_training.learning.trials import Job, alarm_rates, usual_bounds
 from stillwell_training.learning.zoning import find_zones, joined
@@ -33,12 +33,11 @@ def _part(history: Cleaned, tags: Indices) -> Cleaned:
 
 def _learn(history: Cleaned, turn: Indices) -> tuple[LearnedModel, Mask, list[str]]:
     """With the rows that screening kept, and its notes."""
-    model = learn_model(history, turn)
-    screened, notes = screen(model, history)
+    screened, model, notes = learn_screened(history, turn)
     kept = np.isin(history.times, screened.times[~np.isnan(screened.values).all(axis=1)])
     where = f"Around {listing(np.array(history.tags)[turn == 0].tolist(), 3)}"
-    model = informed(learn_model(screened, turn) if notes else model, screened)
-    return replace(model), kept, [f"{where}: {note}" for note in notes]  # without what it has cached
+    model = replace(informed(model, screened))  # without what it has cached
+    return model, kept, [f"{where}: {note}" for note in notes]
 
 
 def _tune(
@@ -69,10 +68,7 @@ def _for_all(trials: Sequence[Mapping[str, Any]], zones: int) -> dict[str, JsonV
 def learn_large(
     history: Cleaned, alarms_a_month: float, seed: int, workers: Executor, progress: Progress
 ) -> tuple[LearnedModel, Tuning, dict[str, JsonValue], list[str]]:
-    """With its figures, and notes.
-
-    The zones share the budget of false alarms. That raises every fault's cost alike, and so favours none.
-    """
+    """With its figures, and notes. The zones share the budget of false alarms."""
     pools = find_zones(history)
     count = len(pools)
     learning = workers.map(_learn, (_part(history, pool.tags) for pool in pools), (pool.turn for pool in pools))
@@ -83,14 +79,14 @@ def learn_large(
     ]
     parts, kept, notes = zip(*progress.track(learning, count, description=f"Learning {count} zones"), strict=True)
     model = joined(history, pools, parts)
-    zones, tuning, bounds = zones_of(model), Tuning.untuned(model), dict[str, JsonValue]()
+    zones, patience, bounds = zones_of(model), np.zeros((2, len(model.sensors))), dict[str, JsonValue]()
     tunings = [
         workers.submit(
             _tune,
             replace(part),
             np.where(rows[:, None], history.values[:, tags], np.nan),
             history.resolution[tags],
-            alarms_a_month,
+            alarms_a_month / count,
             seed,
         )
         for (part, tags, _), rows in zip(zones, kept, strict=True)
@@ -100,14 +96,11 @@ def learn_large(
         (its, its_bounds), own = future.result(), zone.own[: len(zone.model.sensors)]
         sensors = zone.tags[: len(own)][own]
         cautions.append(its.caution)
-        tuning.patience[:, sensors] = its.patience[:, own]
+        patience[:, sensors] = its.patience[:, own]
         bounds |= {model.sensors[k]: its_bounds[model.sensors[k]] for k in sensors}
     confidences, trials = zip(*(each.result() for each in rehearsals), strict=True)
-    tuning = replace(
-        tuning,
-        caution=np.hstack(cautions) + np.log(count),
-        confidence=tuning.confidence * np.concatenate(confidences).mean(),
-    )
+    confidence = np.full(len(model.sensors), np.concatenate(confidences).mean())
+    tuning = Tuning(Rule.RISK, confidence, np.hstack(cautions), patience)
     said = [note for its in notes for note in its]
     more = [f"There are {len(said) - MOST_NOTES} more such notes."] * (len(said) > MOST_NOTES)
     measured = _for_all(trials, count) | {"protection": {tag: bounds[tag] for tag in model.sensors}}

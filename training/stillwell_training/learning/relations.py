@@ -8,7 +8,7 @@ from scipy.ndimage import uniform_filter1d
 from stillwell.core import priors
 from stillwell.core.model import Floats, Indices
 from stillwell.core.relations import LearnedModel
-from stillwell.core.terms import Form, Relation, code, evaluate, forms
+from stillwell.core.terms import Coding, Form, Relation, evaluate, forms
 from stillwell_training.learning.history import Cleaned, within
 from stillwell_training.learning.noise import SUMMED, correlation, fit_noise, spread
 from stillwell_training.learning.switches import find_bands, find_brims, find_switches, unseen_pairs
@@ -130,7 +130,7 @@ def learn_model(history: Cleaned, turn: Indices | None = None) -> LearnedModel:
     switching = np.flatnonzero(is_status & (whole > 0))
 
     brims = find_brims(coded[:, :m], quantum)
-    coded = code(coded, np.zeros(len(tags)), np.ones(len(tags)), brims)
+    coded = Coding.of(np.zeros(len(tags)), np.ones(len(tags)), brims).code(coded)
     is_status, real = np.append(is_status, np.ones(len(brims), bool)), switching
     switching = np.append(switching, np.arange(len(tags), len(is_status)))
     group = int(np.clip(3600 // period_s, 1, 8))

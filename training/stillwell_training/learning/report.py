@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from stillwell.core import priors
+from stillwell.core.assessment import CREEPS
 from stillwell.core.bank import spans_of
 from stillwell.core.model import Model
-from stillwell.core.posterior import CREEPS
 from stillwell.core.relations import LearnedModel
 from stillwell.equations import amount, equation, limits, name, rule
 from stillwell.errors import listing
@@ -44,7 +44,7 @@ def gist(model: Model, measured: Mapping[str, Any], history: Cleaned | None) -> 
 
 
 def _sensors(model: Model, bounds: Mapping[str, float | None]) -> Section:
-    creep = duration(2 * spans_of(model)[CREEPS][-1] * model.period_s)
+    creep = duration(2 * spans_of(model)[:CREEPS][-1] * model.period_s)
     text = (
         "The bound is the largest error that a corrected value could have if that sensor alone were lying and had not "
         f"been noticed. It covers a step, or a creep over up to {creep}. "

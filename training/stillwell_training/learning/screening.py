@@ -14,6 +14,7 @@ from stillwell.drift import relation_errors
 from stillwell.errors import listing
 from stillwell.formats.messages import minute
 from stillwell_training.learning.history import Cleaned, usable, within
+from stillwell_training.learning.relations import learn_model
 
 BLOCKS = 12  # of the history, of which most are taken to be honest
 FAR = 3.0  # times the worst of a usual block, beyond which a relation is contradicted
@@ -56,9 +57,9 @@ def _misfits(model: LearnedModel, history: Cleaned) -> Iterator[Contradiction]:
 
 
 def _broken_rules(model: LearnedModel, values: Floats) -> Iterator[Contradiction]:
-    for status, sensor, low, high, low_value in model.switches:
-        broken = np.where(values[:, status] == low_value, values[:, sensor] > high, values[:, sensor] < low)
-        yield Contradiction(np.flatnonzero(broken & ~np.isnan(values[:, status])), [status, sensor])
+    for each in model.switches:
+        broken = each.broken(values[:, each.status], values[:, each.sensor])
+        yield Contradiction(np.flatnonzero(broken), [each.status, each.sensor])
 
 
 def _replays(readings: Floats) -> Iterator[Contradiction]:
@@ -143,3 +144,10 @@ def screen(model: LearnedModel, history: Cleaned) -> tuple[Cleaned, list[str]]:
     values, times = usable(values, history.times)
     changes = [*history.changes, *(history.times[each.first] for each in lasting)]
     return replace(history, values=values, times=times, changes=tuple(sorted(changes))), notes
+
+
+def learn_screened(history: Cleaned, turn: Indices | None = None) -> tuple[Cleaned, LearnedModel, list[str]]:
+    """The history as screened, the model of that, and the notes. `turn` is as for `learn_model`."""
+    model = learn_model(history, turn)
+    screened, notes = screen(model, history)
+    return screened, learn_model(screened, turn) if notes else model, notes

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from stillwell.core import priors
-from stillwell.core.bank import evidence, spans_of
+from stillwell.core.bank import bank_evidence, spans_of
 from stillwell.core.explanation import Explanation
-from stillwell.core.filter import finish, onset_effects, step
-from stillwell.core.model import Floats, Model
+from stillwell.core.filter import finish, step
+from stillwell.core.jumps import onsets
+from stillwell.core.model import Floats, Model, dense
 from stillwell.core.scenes import Context, follow, set_scene
 from stillwell.core.values import Sample
 
@@ -32,15 +33,16 @@ def honest_evidence(model: Model, values: Floats) -> list[Floats]:
     """For each day or so, the most that each fault of the bank had, in a filter that believes every reading."""
     m, length, peaks = len(model.sensors), model.samples(86_400, 96, 400), list[Floats]()
     explanation, context, none = Explanation.start(model), Context.start(model), np.zeros(m, bool)
-    for t, row in enumerate(_despiked(values, m)):
+    faults, vague = model.faults, np.full(model.faults.courses.shape[1], 1e-12)
+    for t, row in enumerate(dense(_despiked(values, m))):
         scene = set_scene(model, context, Sample.of(t * model.period_s, row), none, explanation)
         update, last = step(model, scene, explanation), explanation
         explanation = finish(model, scene, update)
         follow(model, context, scene, last, explanation)
-        shown = evidence(explanation.bank.score, explanation.bank.information + 1e-12)
+        shown = bank_evidence(explanation.bank, vague)
         if update.surprise > priors.CORE:  # the bank sees an outlier only once it has been allowed for
-            effects = update.raw[0] @ onset_effects(model, update.plant) @ model.faults.courses
-            shown[0] = np.minimum(evidence(update.raw[1] @ effects, (effects**2).sum(axis=0) + 1e-12), update.surprise)
+            jumps = onsets(faults.moves, faults.courses, update.plant, *update.raw, vague)[1]
+            shown[0] = np.minimum(jumps, update.surprise)
         if t % length == 0:
             peaks.append(0 * shown)
         peaks[-1] = np.maximum(peaks[-1], shown - priors.NOVELTY * scene.novel)
@@ -50,7 +52,8 @@ def honest_evidence(model: Model, values: Floats) -> list[Floats]:
 def caution_for(model: Model, peaks: Sequence[Floats], alarms_a_month: float) -> Floats:
     """A lie must cost the log of the tests to each false alarm, and more than history gave on all days but one.
 
-    A change of habit is expected, and raises no alarm, so its cost stays as it is.
+    A change of habit is expected, and raises no alarm, so history does not raise its cost. The budget moves every
+    cost alike, and so favours no explanation.
     """
     faults, spans = model.faults, spans_of(model)[:, None]
     tests = 30 * 86_400 / model.period_s * len(model.sensors)
@@ -60,8 +63,8 @@ def caution_for(model: Model, peaks: Sequence[Floats], alarms_a_month: float) ->
         top = ranked[min(1, len(peaks) - 1)]
         top[0] = ranked[int(len(peaks) > MANY_DAYS), 0]
         costs = np.maximum(costs, GROWTH * top + np.log1p(spans) + MARGIN)
-    caution = costs - priors.LIE - np.log(alarms_a_month)
+    caution = costs - priors.LIE
     changes = ~faults.courses[: len(model.sensors)].any(axis=0)
     caution[:, changes] = np.maximum(caution[:, changes], caution[:, changes] / 2)
     caution[1:, faults.courses[faults.habitual].any(axis=0)] = 0
-    return np.asarray(caution)
+    return np.asarray(caution - np.log(alarms_a_month))

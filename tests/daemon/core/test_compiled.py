@@ -1,0 +1,95 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import waterworks
+from helpers import TANKS
+from stillwell.core.algebra import whitener
+from stillwell.core.tables import residuals
+from stillwell.core.values import Sample
+from stillwell.drift import relation_errors
+from stillwell.localizer import load_detector
+
+LIFE = """
+import sys
+from pathlib import Path
+import numpy as np
+from numba.core.event import install_recorder
+from stillwell.core.values import Sample
+from stillwell.formats.bundle import read_bundle
+from stillwell.localizer import compile_for, load_detector
+
+bundle = read_bundle(Path(sys.argv[1]))
+compile_for(model := bundle.model)
+detector, rng, m = load_detector(bundle), np.random.default_rng(0), len(model.sensors)
+with install_recorder("numba:compile") as compiled:
+    for t in range(300):
+        values = model.usual.copy()
+        lies = 9 * (np.arange(m) % 8 == t // 40) + t / 9 * (np.arange(m) == 1)
+        values[:m] += model.unit * (rng.standard_normal(m) + lies)
+        values[rng.random(len(values)) < 0.02] = np.nan
+        values.flags.writeable = False
+        detector.skip(30 * (t == 250), t)
+        detector.step(Sample.of(t, np.repeat(values, 2)[::2] if t % 2 else values))
+print(detector.alarms[0].kind, *{each.data["dispatcher"].__name__ for _, each in compiled.buffer})
+"""
+SMALL = "import numpy; from stillwell.core.assessment import worst; print(worst(numpy.int8([2]), numpy.array([True])))"
+
+
+def python(*arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", *arguments], capture_output=True, text=True, env=os.environ | environment
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_no_live_sample_waits_for_the_compiler(town_bundle):
+    for folder in (TANKS, town_bundle.folder):
+        assert python(LIFE, folder) == ["sensor_inconsistent"]
+
+
+def test_a_cache_that_is_damaged_or_cannot_be_made_costs_only_time(tmp_path):
+    assert python(SMALL, XDG_CACHE_HOME=str(tmp_path)) == ["2"]
+    (code,) = tmp_path.rglob("*.nbc")
+    code.write_bytes(b"")
+    assert python(SMALL, XDG_CACHE_HOME=str(tmp_path)) == ["2"]
+    assert code.stat().st_size
+    assert python(SMALL, XDG_CACHE_HOME=str(code)) == ["2"]
+
+
+@pytest.mark.parametrize("size", [1, 7, 60])
+def test_a_whitener_whitens(size):
+    root = np.random.default_rng(size).standard_normal((size, size + 1))
+    whiten = whitener(root @ root.T)
+    assert whiten @ root @ root.T @ whiten.T == pytest.approx(np.eye(size), abs=1e-6)
+    assert not np.triu(whiten, 1).any()
+
+
+def test_a_covariance_that_rounding_has_spoiled_is_still_whitened():
+    whiten = whitener(spoiled := np.array([[1, 1], [1, 1 - 1e-15]]))
+    assert (whiten @ spoiled @ whiten.T)[0, 0] == pytest.approx(1)
+
+
+def test_one_sample_s_residuals_are_those_of_a_whole_history_and_have_their_slopes(town_bundle):
+    model, rng = town_bundle.model, np.random.default_rng(0)
+    values = np.ascontiguousarray(waterworks.town(200, 1)[:, [waterworks.TOWN.index(tag) for tag in model.tags]])
+    table, m, errors = model._tables[0], len(model.sensors), relation_errors(model, values)
+    for t in range(1, 200, 7):
+        residual, now, before = residuals(table, values[t], values[t - 1], m)
+        assert residual[known := ~np.isnan(errors[t])] == pytest.approx(errors[t, known])
+        nudges = 1e-6 * rng.standard_normal((2, len(model.tags))) * (np.arange(len(model.tags)) < m)
+        nudged = residuals(table, values[t] + nudges[0], values[t - 1] + nudges[1], m)[0]
+        assert nudged - residual == pytest.approx(now[:, :m] @ nudges[0, :m] + before[:, :m] @ nudges[1, :m], abs=1e-9)
+
+
+def test_the_witnesses_take_noise_out_of_a_reading_in_any_unit(town_bundle):
+    model, detector = town_bundle.model, load_detector(town_bundle)
+    values = waterworks.town(400, 1)[:, [waterworks.TOWN.index(tag) for tag in model.tags]]
+    verdicts = [detector.step(Sample.of(900 * t, row)) for t, row in enumerate(values)][50:]
+    moved = np.std([each.estimate - each.corrected for each in verdicts], axis=0) / model.noise
+    assert moved.max() > 0.3
+    assert (moved < 1.5).all()
