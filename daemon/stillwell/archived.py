@@ -16,8 +16,8 @@ from stillwell.formats.database import opened
 from stillwell.formats.files import staging
 from stillwell.formats.logbook import Period
 from stillwell.formats.messages import iso
-from stillwell.formats.own_files import Kind, check_free
-from stillwell.formats.replay_result import WORDS, stamps
+from stillwell.formats.own_files import FileKind, check_free
+from stillwell.formats.replay_result import WORDS, grades, numbers, stamps
 from stillwell.formats.tables import as_text, columns, headings
 
 MOST_VALUES = 60_000_000  # samples times tags that are read at once; of a longer period, the latest
@@ -33,6 +33,11 @@ class Past(NamedTuple):
     flags: Codes
     alarms: Mask  # by KINDS
     bound: NDArray[np.float32]
+
+    @property
+    def resolution(self) -> Floats:
+        """Of each tag, as it was last read."""
+        return columns(np.array(self.layout.resolution), self.layout.tags, self.tags, 0)
 
     @property
     def steps(self) -> Floats:
@@ -88,8 +93,8 @@ def _verdicts(layout: Layout, chunk: Chunk) -> dict[str, pl.Series]:
     """Named as in a replay's result."""
     attacked, sensors = chunk.alarms[:, [KINDS.index(kind) for kind in ATTACK_ALARMS]], layout.tags[: layout.sensors]
     found = {"alarm": pl.Series(attacked.sum(axis=1).clip(max=1)), "quality": WORDS.gather(chunk.quality)}
-    found |= {"alarms": _named(chunk.alarms, KINDS)}
-    for name, flag in (("suspects", SUSPECT), ("near", NEAR), ("maintenance", MAINTAINED)):
+    found |= {"suspects": _named(chunk.flags & SUSPECT != 0, layout.tags), "alarms": _named(chunk.alarms, KINDS)}
+    for name, flag in (("near", NEAR), ("maintenance", MAINTAINED)):
         found[name] = _named(chunk.flags & flag != 0, layout.tags)
     for kind, names, values, digits in (
         ("estimate", layout.states, chunk.estimate, 7),
@@ -98,11 +103,8 @@ def _verdicts(layout: Layout, chunk: Chunk) -> dict[str, pl.Series]:
         ("expected", sensors, chunk.corrected + chunk.departure, 7),
         ("bound", sensors, chunk.bound, 2),
     ):
-        frame = pl.DataFrame(values.astype(float), [f"{kind}.{name}" for name in names], orient="row", nan_to_null=True)
-        found |= frame.select(pl.all().round_sig_figs(digits)).to_dict() if names else {}
-    return found | {
-        f"quality.{tag}": WORDS.gather(codes) for tag, codes in zip(sensors, chunk.sensor_qualities.T, strict=True)
-    }
+        found |= numbers(kind, names, values, digits)
+    return found | grades(sensors, chunk.sensor_qualities)
 
 
 def _verdict_names(layout: Layout) -> list[str]:
@@ -117,7 +119,7 @@ def _verdict_names(layout: Layout) -> list[str]:
 def export(state_dir: Path, period: Period, out: Path) -> list[str]:
     """The readings go to `out`, and the verdicts to a file beside it. Gives what to tell the user."""
     beside, count, origin = out.with_name(f"{out.stem}-verdicts.csv"), 0, None
-    check_free(out, Kind.READINGS, (beside, Kind.RESULT))
+    check_free(out, FileKind.READINGS, (beside, FileKind.RESULT))
     with opened(ArchiveFile, state_dir / ARCHIVE) as file, staging(out.parent) as scratch:
         layouts = _layouts(file, period)
         tags = list(dict.fromkeys(tag for layout in layouts for tag in layout.tags))

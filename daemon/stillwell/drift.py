@@ -9,7 +9,7 @@ import numpy as np
 from stillwell.core import priors
 from stillwell.core.model import Floats, Model
 from stillwell.core.relations import LearnedModel
-from stillwell.core.terms import evaluate, forms
+from stillwell.core.terms import Form, Relation, evaluate, forms
 from stillwell.core.zones import zones_of
 
 PARTS = 14  # of a period, whose medians show each residual's trend
@@ -35,14 +35,17 @@ class Drift(NamedTuple):
         return [model.sensors[k] for k in self.alike] + ["the plant around it"] * (self.witnesses < 2)
 
 
+def errors_of(relation: Relation, table: Floats, weights: Floats) -> Floats:
+    """From `forms` of many samples; NaN while its gate is shut."""
+    errors = table[relation.target.form, :, relation.target.tag] - evaluate(table, relation.terms) @ weights
+    return np.where(relation.gate is None or table[Form.NOW, :, relation.gate] == 1, errors, np.nan)
+
+
 def relation_errors(model: LearnedModel, values: Floats) -> Floats:
-    """(samples, relations), with NaN while a gate is shut. Rows are one period apart."""
+    """(samples, relations). Rows are one period apart."""
     coded = model.coded(values)
-    table, errors = forms(coded, np.vstack([np.nan * coded[:1], coded[:-1]])), []
-    for each in model.relations:
-        error = table[each.target.form, :, each.target.tag] - evaluate(table, each.terms) @ each.weights
-        errors.append(error if each.gate is None else np.where(coded[:, each.gate] == 1, error, np.nan))
-    return np.column_stack(errors)
+    table = forms(coded, np.vstack([np.nan * coded[:1], coded[:-1]]))
+    return np.column_stack([errors_of(each, table, each.weights) for each in model.relations])
 
 
 def residuals(model: Model, values: Floats) -> Residuals:

@@ -17,12 +17,13 @@ from stillwell.formats.files import staging
 from stillwell.formats.learned_from import read_learned_from
 from stillwell.formats.logbook import Period
 from stillwell.formats.messages import duration, minute
-from stillwell.formats.own_files import Kind, check_free
+from stillwell.formats.own_files import FileKind, check_free
 from stillwell.formats.site import Site
-from stillwell.formats.tables import as_text
+from stillwell.formats.tables import as_text, held_runs
 from stillwell.reports.page import Row, Section, write_page
+from stillwell.units import WEEK_S
 
-USUAL_S, WEEK_S = 28 * 86_400, 7 * 86_400
+USUAL_S = 4 * WEEK_S
 # What calls for attention. An instrument's need is its largest figure over the one here.
 DRIFT, NOISE, STUCK, GAPS = 0.02, 2.0, 0.02, 0.05  # share of its span; times its usual; shares of the time
 MOST_DRAWN = 4
@@ -55,10 +56,8 @@ def _noise(readings: Floats) -> Floats:
 
 def _stuck(column: Floats, patience: float) -> float:
     """The share of readings in runs that are longer than honest ones. A stopped flow honestly rests at zero."""
-    y = column[~np.isnan(column)]
-    (starts,) = np.diff(y, prepend=np.nan).nonzero()
-    runs = np.diff(starts, append=len(y))
-    return float(runs[(runs > patience + 1) & (y[starts] != 0)].sum() / len(y)) if len(y) else np.nan
+    held, runs = held_runs(column)
+    return float(runs[(runs > patience + 1) & (held != 0)].sum() / runs.sum()) if len(runs) else np.nan
 
 
 def _calibrate(bundle: Bundle, drift: Drift) -> str:
@@ -75,6 +74,7 @@ def _instruments(bundle: Bundle, past: Past, drifted: list[Drift], resting: tupl
         read_learned_from(bundle),
         {each.sensor: each for each in drifted},
     )
+    steps = past.resolution
     usual = _noise(earlier.columns(model.sensors)) if earlier else model.reading_noise
     weeks, bounds, found = len(past.times) * model.period_s / WEEK_S, medians(np.nan_to_num(past.bound, nan=np.inf)), []
     for k, tag in enumerate(past.tags):
@@ -86,7 +86,7 @@ def _instruments(bundle: Bundle, past: Past, drifted: list[Drift], resting: tupl
             [np.nan] * 6,
         )
         if k < m:
-            span, ratio = (model.span[k] or np.nan, noise[k] / max(usual[k], past.layout.resolution[k] / 2, 1e-300))
+            span, ratio = (model.span[k] or np.nan, noise[k] / max(usual[k], steps[k] / 2, 1e-300))
             stuck = _stuck(past.readings[:, k], max(bundle.tuning.patience[0, k], 8))
             needs[f"Check its wiring and line: it is {ratio:.1f} times as noisy as it was."] = (
                 ratio / NOISE * (ratio > NOISE)
@@ -135,7 +135,7 @@ def write_health(site: Site, bundle: Bundle, period: Period, out: Path) -> list[
     model, table = bundle.model, out.with_suffix(".csv")
     if out == table or out.is_dir():
         raise BadInput(f"{out}: give --out the page's name, such as health.html; the CSV is written beside it")
-    check_free(out, Kind.PAGE, (table, Kind.HEALTH))
+    check_free(out, FileKind.PAGE, (table, FileKind.HEALTH))
     if period.start == -np.inf:
         period = period._replace(start=min(period.end, last_time(site.state_dir)) - USUAL_S / site.speed)
     past = read_past(site.state_dir, period, site.order(model))

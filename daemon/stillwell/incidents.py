@@ -13,7 +13,7 @@ from stillwell.formats.incident import Filter, Incident, read_incidents
 from stillwell.formats.journal import JOURNAL, JournalFile
 from stillwell.formats.logbook import Finding, Found, signed
 from stillwell.formats.messages import iso, minute
-from stillwell.formats.own_files import Kind, check_free
+from stillwell.formats.own_files import FileKind, check_free
 from stillwell.formats.recording import parse_recording
 from stillwell.formats.tables import aligned, write_readings
 
@@ -69,9 +69,9 @@ def export_incident(state_dir: Path, incident: int, out: Path) -> list[str]:
         if not events:
             raise ValueError(f"has no incident {incident}")
         recording = parse_recording(content) if content else None
-    told = out / f"incident-{incident}-events.json", Kind.EVENTS
-    check_free(out / f"incident-{incident}.json", Kind.RECORDING)
-    check_free(out / f"incident-{incident}-readings.csv", Kind.READINGS, told)
+    told = out / f"incident-{incident}-events.json", FileKind.EVENTS
+    check_free(out / f"incident-{incident}.json", FileKind.RECORDING)
+    check_free(out / f"incident-{incident}-readings.csv", FileKind.READINGS, told)
     with staging(out) as scratch:
         (scratch / f"incident-{incident}-events.json").write_text(json.dumps(events, indent=1), encoding="utf-8")
         if content and recording:

@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
+from stillwell.core.alarms import LATCH, update_latches
 from stillwell.core.detector import Detector
 from stillwell.core.features import FEATURES
 from stillwell.core.model import Floats, Model
@@ -58,6 +59,7 @@ def compile_for(model: Model) -> None:
     for t in range(3):
         values[: len(model.sensors)] += 30 * model.unit * (t == 2)
         detector.step(Sample.of(t * model.period_s, values))
+    update_latches(np.zeros(0, LATCH), 0.0, np.zeros(0, bool), np.zeros(0, bool), 1, 1)  # for the HMI's copies
 
 
 def load_detector(bundle: Bundle, rule: Rule | None = None) -> AnyDetector:

@@ -10,8 +10,9 @@ from stillwell.formats.logbook import Maintenance, signed
 from stillwell.formats.messages import iso
 from stillwell.formats.site import Site
 from stillwell.formats.tables import aligned
+from stillwell.units import DAY_S
 
-LONGEST_S = 92 * 86_400
+LONGEST_S = 92 * DAY_S
 
 
 def _spelt(site: Site, tags: Sequence[str]) -> list[str]:
@@ -29,7 +30,7 @@ def begin(site: Site, tags: Sequence[str], seconds: float, note: str) -> None:
     """For a tag that is under maintenance already, this sets a new end."""
     if not 0 < seconds <= LONGEST_S:
         raise BadInput(
-            f"--for: must be more than nothing and at most {LONGEST_S // 86_400} days; use out_of_service for longer"
+            f"--for: must be more than nothing and at most {LONGEST_S // DAY_S} days; use out_of_service for longer"
         )
     names, now = _spelt(site, tags), time.time()
     with opened(JournalFile, site.state_dir / JOURNAL) as file:

@@ -14,7 +14,7 @@ from stillwell.formats.files import fold, staging
 from stillwell.formats.history.containers import stem
 from stillwell.formats.history.grid import History, read_history
 from stillwell.formats.history.options import Options
-from stillwell.formats.own_files import Kind, check_free
+from stillwell.formats.own_files import FileKind, check_free
 from stillwell.formats.policy import read_advisor
 from stillwell.formats.recording import read_recording
 from stillwell.formats.replay_result import write_result
@@ -37,9 +37,9 @@ def _check_targets(paths: Sequence[Path], out: Path, report: bool) -> None:
     for path in paths:
         if (other := stems.setdefault(stem(path), path)) is not path:
             raise BadInput(f"{path}: its result would overwrite that of {other}; rename one of them")
-        check_free(out / f"{stem(path)}.csv", Kind.RESULT, inputs=paths)
+        check_free(out / f"{stem(path)}.csv", FileKind.RESULT, inputs=paths)
         if report:
-            check_free(out / f"{stem(path)}.html", Kind.PAGE)
+            check_free(out / f"{stem(path)}.html", FileKind.PAGE)
 
 
 def _resume(bundle: Bundle, rule: Rule | None, path: Path) -> tuple[AnyDetector, Iterator[Verdict]]:
@@ -82,13 +82,13 @@ def replay(
                 ]
             for note in notes:
                 say(note)
-            incidents = Stretches(detector, traced=report)
+            stretches = Stretches(detector, traced=report)
             write_result(
                 scratch / f"{stem(path)}.csv",
                 model,
-                map(incidents.watch, verdicts),
+                map(stretches.watch, verdicts),
                 read_advisor(policy, bundle) if policy else None,
             )
-            say(f"{path}: {incidents.qualities.total()} samples, {incidents.summary}")
+            say(f"{path}: {stretches.qualities.total()} samples, {stretches.summary}")
             if report:
-                write_replay_report(scratch / f"{stem(path)}.html", path.name, incidents, notes)
+                write_replay_report(scratch / f"{stem(path)}.html", path.name, stretches, notes)

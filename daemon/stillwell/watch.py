@@ -26,6 +26,7 @@ from stillwell.localizer import compile_for, load_detector
 from stillwell.outputs.board import Board
 from stillwell.outputs.recorder import Recorder
 from stillwell.pace import Pace
+from stillwell.units import DAY_S
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,7 @@ class Watch:
 
     def _adopt(self, settings: Settings, last: Recording | None) -> None:
         board, site, bundle, detector = self._board, settings.site, settings.bundle, settings.detector
-        self._detector, model, midnight = detector, bundle.model, time.time() // 86_400 * 86_400
+        self._detector, model, midnight = detector, bundle.model, time.time() // DAY_S * DAY_S
         self._to_plant, self._to_clock = Pace(midnight, site.speed), Pace(midnight, 1 / site.speed)
         steps = {tag: site.tags[tag].step * gain(site.tags[tag], model.period_s) for tag in site.order(model)}
         rates = tuple(tag for tag in steps if site.tags[tag].totalizer or tag in model.totalizers)

@@ -9,7 +9,7 @@ import click
 
 from stillwell.cli import PATH, start_logging, until_stopped
 from stillwell.errors import BadInput
-from stillwell.formats.own_files import Kind, check_free
+from stillwell.formats.own_files import FileKind, check_free
 
 if TYPE_CHECKING:
     from stillwell.formats.peers import Address
@@ -99,7 +99,7 @@ def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
     keys = ("seconds", "plant", "seed", "transport", "shown", "network", "tags", "period_s", "speed")
     changes = {key: value for key in keys if (value := given.pop(key)) is not None}
     if target := given["write_site"]:
-        check_free(target, Kind.SITE)
+        check_free(target, FileKind.SITE)
     with blaming(scenario or "the options"):
         asked = Scenario.model_validate(
             dict((read_scenario(scenario) if scenario else Scenario()).unrolled(), **changes)
@@ -186,7 +186,7 @@ def bench(scenario: Path, junit: Path | None, http: "Address | None", modbus: "A
     from stillwell_sim.schooling import with_bundle
 
     if junit:
-        check_free(junit, Kind.JUNIT)
+        check_free(junit, FileKind.JUNIT)
     with blaming(scenario), tempfile.TemporaryDirectory(prefix="stillwell-") as scratch:
         asked = read_scenario(scenario)
         if not (asked.seconds or asked.history):

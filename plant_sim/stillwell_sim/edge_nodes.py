@@ -14,7 +14,7 @@ from stillwell.formats.tags import SparkplugTag
 from stillwell_sim.faults import Faults
 from stillwell_sim.wiring import Frame, has_changed, sent
 
-QUALITIES = {Status.OK: GOOD, Status.UNCERTAIN: 64, Status.FAULT: 0}
+CODES = {Status.OK: GOOD, Status.UNCERTAIN: 64, Status.FAULT: 0}
 
 
 class EdgeNode(Connection):
@@ -23,7 +23,7 @@ class EdgeNode(Connection):
     def __init__(self, broker: Broker, edge: str, tags: dict[str, SparkplugTag], faults: Faults) -> None:
         super().__init__(broker, "", f"emulating {edge}")
         self._edge, self._tags, self._faults = edge, tags, faults
-        self._devices = list(dict.fromkeys(["", *(tag.sparkplug[len(edge) + 1 :] for tag in tags.values())]))
+        self._devices = list(dict.fromkeys(["", *(tag.edge_device for tag in tags.values())]))
         self._bd_seq = self._seq = self._births = 0
         self._unborn = True
         self._sent: dict[str, tuple[float, Status]] = {}
@@ -79,15 +79,11 @@ class EdgeNode(Connection):
         metrics = []
         for number, (name, tag) in enumerate(self._tags.items()):
             raw, status = sent(name, tag, frame, self._faults), self._faults.quality(name)
-            before, was = self._sent.get(name, (None, status))
-            if tag.sparkplug == place and (was is not status or has_changed(tag, raw, before)):
+            if tag.sparkplug == place and has_changed(tag, raw, status, self._sent.get(name)):
                 self._sent[name] = raw, status
                 metric: dict[str, Any] = {"alias": (number + self._births) % len(self._tags)}
                 metric |= {"is_null": True} if math.isnan(raw) else {"double_value": raw}
                 if status:
-                    metric["properties"] = {
-                        "keys": [b"Quality"],
-                        "values": [{"type": 3, "int_value": QUALITIES[status]}],
-                    }
+                    metric["properties"] = {"keys": [b"Quality"], "values": [{"type": 3, "int_value": CODES[status]}]}
                 metrics.append(metric | ({"name": tag.metric.encode(), "datatype": DOUBLE} if birth else {}))
         return metrics

@@ -71,7 +71,7 @@ class Emulator:
         else:  # it has its registers and topics, whichever way the daemon reads it
             served = partial(built_in_site, PLANTS[scenario.plant].site, self.model, shown=scenario.shown)
             if (town := process.town) and scenario.network:
-                nodes = {x.tag: town.network.links[x.index].start if x.on_link else x.index for x in town.meters}
+                nodes = {x.tag: x.node(town.network) for x in town.meters}
                 served = partial(
                     built_in_site,
                     scenario.network.stem,

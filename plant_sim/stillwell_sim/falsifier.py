@@ -29,7 +29,7 @@ class Falsifier:
     def __init__(self, bundle: Bundle, rng: Random) -> None:
         self._bundle, self._model, self._rng = bundle, bundle.model, rng
         self._unit = np.append(bundle.model.unit, np.ones(len(bundle.model.inputs)) / USUAL_SIZE)
-        self._past: deque[Floats] = deque(maxlen=TAPE_SCANS)
+        self._past: deque[Floats] = deque(maxlen=TAPE_SCANS + 1)
         self._waiting: list[Planned] = []
         self.planned: list[Planned] = []
         self.scan = 0
@@ -81,7 +81,8 @@ class Falsifier:
                 continue
             sensors, kind = planned.attack.sensors, planned.attack.kind
             if planned.start == self.scan and kind in (Kind.FREEZE, Kind.REPLAY):
-                past = np.array(list(self._past)[-planned.attack.span :])[:, sensors]
+                earlier = list(self._past)[: -1 if kind is Kind.REPLAY and self.scan else None]
+                past = np.array(earlier[-planned.attack.span :])[:, sensors]
                 planned.attack = replace(planned.attack, tape=recording(kind, past, planned.attack.span))
             age = np.array([self.scan - planned.start])
             values[sensors], attacked[sensors] = (planned.attack.forge(values[None, sensors], age, self._rng)[0], True)

@@ -78,8 +78,7 @@ class OpcServer:
         for name, tag in self._tags.items():
             raw, status = sent(name, tag, frame, faults), faults.quality(name)
             status = Status.LOST if math.isnan(raw) or faults.on("dead", self._name) else status
-            before, was = self._sent.get(name, (None, status))
-            if was is not status or has_changed(tag, raw, before):
+            if has_changed(tag, raw, status, self._sent.get(name)):
                 self._sent[name] = raw, status
                 data = ua.DataValue(ua.Variant(float(raw), ua.VariantType.Double), CODES[status], time)
                 await server.write_attribute_value(self._nodes[name], data)

@@ -28,8 +28,8 @@ class Wander:
     phase: Floats
 
     @classmethod
-    def random(cls, amplitude: Floats, rng: Random, cycles: tuple[float, float] = (500, 4000)) -> "Wander":
-        return cls(amplitude, rng.uniform(*cycles, len(amplitude)), rng.uniform(0, 2 * np.pi, len(amplitude)))
+    def random(cls, amplitude: Floats, rng: Random) -> "Wander":
+        return cls(amplitude, rng.uniform(500, 4000, len(amplitude)), rng.uniform(0, 2 * np.pi, len(amplitude)))
 
     def at(self, scan: int) -> Floats:
         return np.asarray(self.amplitude * np.sin(self.phase + 2 * np.pi * scan / self.cycle))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stillwell.core.linear import LinearModel
+from stillwell.units import DAY_S
 from stillwell_sim.plant import Plant, Random
 from stillwell_sim.platoon import Platoon, platoon_model
 from stillwell_sim.tanks import tanks_model, tanks_plant
@@ -79,7 +80,7 @@ TOWN_DEMO = Demo(
     "Millbrook, a made-up town",
     "L_Ridge",
     "The level of Ridge tank in metres",
-    4 * 86_400,
+    4 * DAY_S,
     (
         (
             "its gauge reads 1.5 m low, which would spill the tank",

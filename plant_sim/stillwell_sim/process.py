@@ -16,9 +16,10 @@ from stillwell.formats.bundle import read_bundle
 from stillwell.formats.files import staging
 from stillwell.formats.history.options import Options
 from stillwell.formats.messages import iso
-from stillwell.formats.own_files import Kind, check_free
+from stillwell.formats.own_files import FileKind, check_free
 from stillwell.formats.site import bundle_of, read_site
 from stillwell.formats.tables import as_text, number_cells, write_readings
+from stillwell.units import DAY_S
 from stillwell_sim.epanet.town import Town
 from stillwell_sim.falsifier import Falsifier, Planned
 from stillwell_sim.plant import Plant, Wander, gentle_gain
@@ -26,7 +27,6 @@ from stillwell_sim.plants import BUNDLES, PLANTS
 from stillwell_sim.scenario import AttackSpec, Scenario
 
 STALE_SCANS, STALE_TOWN_SCANS = 100, 20  # after which the controller stops steering by an estimate
-DAY_S = 86_400
 HMI_LAG = 2  # scans
 RECORDING_START = 1_767_225_600  # 2026-01-01, so that a seed gives the same file every time
 
@@ -151,7 +151,7 @@ class Process:
 def record(process: Process, path: Path) -> Path:
     """Write what the RTUs would report, and the truth in a file of its own, whose path is returned."""
     model, truth = process.model, path.with_suffix(".truth.csv")
-    check_free(path, Kind.READINGS, (truth, Kind.TRUTH), process.scenario.history)
+    check_free(path, FileKind.READINGS, (truth, FileKind.TRUTH), process.scenario.history)
     with staging(path.parent) as scratch, (scratch / truth.name).open("w", newline="", encoding="utf-8") as file:
         states = csv.writer(file)
         states.writerow(["time", "attacked", *(f"true.{state}" for state in model.states)])

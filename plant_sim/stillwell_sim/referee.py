@@ -13,6 +13,7 @@ from stillwell.core.values import ATTACK_ALARMS, AlarmKind
 from stillwell.display import LEAST_CLEAR_DELAY
 from stillwell.errors import listing
 from stillwell.formats.messages import Message
+from stillwell.units import DAY_S
 from stillwell_sim.emulator import Emulator
 from stillwell_sim.falsifier import Falsifier, Planned
 from stillwell_sim.faults import affected
@@ -20,7 +21,7 @@ from stillwell_sim.process import Scan
 from stillwell_sim.scenario import FaultSpec
 
 RECOVERY_S = 5.0  # of real time, or three samples if that is longer
-SETTLING_S = 86_400
+SETTLING_S = DAY_S
 RECENT_SCANS = 2000
 
 
@@ -53,7 +54,7 @@ class _Sums:
 class Referee:
     def __init__(self, emulator: Emulator) -> None:
         self._emulator, self._model = emulator, emulator.model
-        model = emulator.model  # a learned one plays a history, whose truth is unknown
+        model = emulator.model
         self._critical = model.critical if isinstance(model, LinearModel) else np.ones((1, len(model.states)))
         process, period = emulator.process, emulator.model.period_s
         self._patience = max(RECOVERY_S / emulator.timeline.period_s, 3)

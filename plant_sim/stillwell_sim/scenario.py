@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from stillwell.formats.files import Strict, read_toml
 from stillwell.formats.site import beside
 from stillwell.formats.tags import Lower
+from stillwell.units import DAY_S
 from stillwell_sim.attacks import Kind
 from stillwell_sim.plants import PLANTS
 
@@ -107,7 +108,7 @@ class Scenario(Strict):
     history: tuple[Path, ...] = ()  # play these, and do not simulate
     network: Path | None = None  # an EPANET model is the plant
     tags: Path | None = None  # what is metered in it
-    period_s: int = Field(900, ge=1, le=86_400)
+    period_s: int = Field(900, ge=1, le=DAY_S)
     learn_days: float = Field(56, gt=0, le=1000)  # of its history, if there is no `site` or `bundle`
     bundle: Path | None = None
     timezone: str | None = None
@@ -121,6 +122,8 @@ class Scenario(Strict):
     @classmethod
     def _town(cls, given: Any) -> Any:
         is_town = isinstance(given, dict) and str(given.get("plant")).lower() == "town"
+        if is_town and given.get("network"):
+            raise ValueError("give the built-in town or a network of your own, and not both")
         return given | {"plant": "tanks", "network": TOWN} if is_town else given
 
     @property

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from stillwell.errors import BadInput
 from stillwell.formats.tables import as_text
-from stillwell_sim.process import DAY_S, Process, record
+from stillwell.units import DAY_S
+from stillwell_sim.process import Process, record
 from stillwell_sim.scenario import Scenario
 
 
@@ -33,8 +34,7 @@ def with_bundle(scenario: Scenario, out: Path, say: Callable[[str], None]) -> Sc
             table.writerow(["tag", "role", "unit", "element", "measures"])
             for each in meters:
                 element = (network.links if each.on_link else network.nodes)[each.index].name
-                role = "input" if each.measures == "status" else "sensor"
-                table.writerow([as_text(each.tag), role, each.unit, as_text(element), each.measures])
+                table.writerow([as_text(each.tag), each.role, each.unit, as_text(element), each.measures])
         options = ["--tags", tags, "--network", scenario.network, "--name", scenario.network.stem, "--out", out]
         command = [sys.executable, "-m", "stillwell", "learn", str(history), *map(str, options)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)

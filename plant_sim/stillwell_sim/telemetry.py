@@ -11,7 +11,7 @@ from stillwell.formats.tags import MqttTag
 from stillwell_sim.faults import Faults
 from stillwell_sim.wiring import Frame, has_changed, sent
 
-QUALITIES = {Status.OK: "Good", Status.UNCERTAIN: "Uncertain", Status.FAULT: "Bad"}
+WORDS = {Status.OK: "Good", Status.UNCERTAIN: "Uncertain", Status.FAULT: "Bad"}
 
 
 def _insert(document: dict[str, Any], path: str, value: object) -> None:
@@ -54,17 +54,16 @@ class Telemetry:
         document: dict[str, Any] = {}
         for name, tag in tags.items():
             raw, status = sent(name, tag, frame, self._faults), self._faults.quality(name)
-            before, was = self._sent.get(name, (None, status))
             if frame.number % max(round((tag.every_s or 0) / self._period_s), 1):
                 continue
-            if tag.on_change and was is status and not has_changed(tag, raw, before):
+            if tag.on_change and not has_changed(tag, raw, status, self._sent.get(name)):
                 continue
             self._sent[name], value = (raw, status), None if math.isnan(raw) else raw if math.isfinite(raw) else "NaN"
             if not tag.field:
                 return json.dumps(value)
             fields: dict[str | None, object] = {tag.field: value}
             fields[tag.time_field] = round(frame.time + self._faults.jump_s(topic), 4)
-            fields[tag.quality_field] = tag.good_quality[0] if tag.good_quality and not status else QUALITIES[status]
+            fields[tag.quality_field] = tag.good_quality[0] if tag.good_quality and not status else WORDS[status]
             for path, each in (*tag.where.items(), *fields.items()):
                 if path:
                     _insert(document, path, each)

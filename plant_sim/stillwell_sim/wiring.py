@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 from stillwell.core.model import Model
+from stillwell.core.values import Status
 from stillwell.formats.site import Site, shown_key
 from stillwell.formats.tags import ModbusTag, Tag
-from stillwell.formats.totals import HOUR_S
+from stillwell.units import HOUR_S
 from stillwell_sim.faults import Faults
 from stillwell_sim.process import Scan
 
@@ -47,8 +48,10 @@ def sent(name: str, tag: Tag, frame: Frame, faults: Faults) -> float:
     return (tag.sentinels[0] if tag.sentinels else math.inf) if faults.sentinel(name) else frame.raw[name]
 
 
-def has_changed(tag: Tag, raw: float, before: float | None) -> bool:
-    """Whether a source that sends only changes would send it."""
-    if before is None or not math.isfinite(raw - before):
+def has_changed(tag: Tag, raw: float, status: Status, last: tuple[float, Status] | None) -> bool:
+    """Whether a source that sends only changes would send it, after the `last` that it sent."""
+    if last is None or last[1] is not status:
+        return True
+    if not math.isfinite(raw - (before := last[0])):
         return repr(raw) != repr(before)
     return abs((raw - before) * tag.scale) > tag.deadband

@@ -69,3 +69,4 @@ def test_losing_the_copy_or_restarting_clears_nothing():
     first = display()
     assert alarmed(first, np.ones(200), np.append(np.full(20, 9.1), np.full(180, np.nan)))[-1]
     assert display(standing=first.alarms).alarms == first.alarms
+    assert alarmed(display(standing=first.alarms), np.ones(200), np.full(200, np.nan)).all()

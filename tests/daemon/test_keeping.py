@@ -75,6 +75,7 @@ def test_pieces_are_packed_and_the_oldest_go_but_not_for_a_wrong_clock(daemon, m
     assert len(list(file.chunks(*Period()))) == 8
     file.trim(np.inf, size := file.size() - 1)
     assert file.size() <= size
+    assert 0 < len(list(file.chunks(*Period()))) < 8
     file.close()
 
 
@@ -151,6 +152,13 @@ def test_a_tag_that_the_bundle_does_not_use_is_archived(daemon):
     assert read_past(daemon.board.site.state_dir, Period(), ["spare"]).readings.ravel().tolist() == list(range(20))
 
 
+def test_the_resolutions_follow_the_tags_that_are_asked_for(daemon):
+    daemon.live(waterworks.town(5, 1), 5)
+    past = kept(daemon)._replace(tags=("duty", "new", "upper"))
+    past = past._replace(layout=past.layout.model_copy(update={"resolution": tuple(range(1, 12))}))
+    assert past.resolution.tolist() == [DUTY + 1, 0, UPPER + 1]
+
+
 def test_findings_are_shown_and_filtered(daemon, monkeypatch):
     monkeypatch.setenv("SUDO_USER", "engineer")
     values = waterworks.town(3 * DAY, 10, stuck=range(2 * DAY, 3 * DAY))
@@ -211,6 +219,8 @@ def test_times_are_read_as_people_type_them():
     assert parse_period("2026-03-01", "2026/3/1", "Europe/Berlin") == pytest.approx(
         (1_772_319_600, 1_772_406_000), abs=0.01
     )
+    with pytest.raises(ValueError, match="the clocks skipped"):
+        parse_period("2026-03-29T02:30", None, "Europe/Berlin")
     assert parse_period("2026-03-01 01:00+01:00", None, "Asia/Tokyo") == (1_772_323_200, np.inf)
     for first, last in (("1/3/2026", None), ("2026-02-30", None), ("2026-03-02", "2026-03-01")):
         with pytest.raises(ValueError, match=r"write it as|ends before"):

@@ -158,7 +158,7 @@ def test_a_stalled_broker_and_scraper_hold_up_nothing(tmp_path):
             eventually(lambda: site.suspects() == {"L2"})
 
 
-def test_careless_clients_cost_no_sample_and_keep_nobody_out(tmp_path):
+def test_careless_clients_stop_no_sampling_and_keep_nobody_out(tmp_path):
     port, request = free_address().port, struct.pack(">3H2B2H", 1, 0, 6, 1, 4, 0, 125)
     with Site(tmp_path) as site:
         site.edit("wait_s = 2", f'modbus = {port}\nhttp_hosts = ["Proxy.example"]')

@@ -26,7 +26,7 @@ AGE = np.arange(1, 101)
         ({"kind": "ramp", "size": 0.3, "span_s": 0.5}, lambda y: y[100:200] + 0.3 * np.minimum(AGE / 50, 1)),
         ({"kind": "scale", "size": 0.5}, lambda y: y[100:200] * 1.5),
         ({"kind": "freeze"}, lambda y: np.full(100, y[100])),
-        ({"kind": "replay", "span_s": 0.5}, lambda y: np.tile(y[51:101], 2)),
+        ({"kind": "replay", "span_s": 0.5}, lambda y: np.tile(y[50:100], 2)),
         ({"kind": "oscillation", "size": 0.3, "span_s": 0.2}, lambda y: y[100:200] + 0.3 * np.sin(AGE * np.pi / 10)),
     ],
 )

@@ -9,13 +9,12 @@ from epanet import toolkit as en
 
 from helpers import refusal, stillwell
 from stillwell.errors import BadInput
+from stillwell.units import DAY_S
 from stillwell_sim.epanet import hydraulics
 from stillwell_sim.epanet.engine import Engine, Orders
 from stillwell_sim.epanet.project import open_project
 from stillwell_sim.process import Process
 from stillwell_sim.scenario import TOWN, Scenario
-
-DAY_S = 86_400
 
 
 def lived(days=2, **keys):
@@ -87,6 +86,12 @@ def test_honest_events_change_the_plant(usual):
 def test_a_takeover_is_concealed_by_the_day_before():
     told, true = lived(takeover=[{"link": "Booster", "open": False, "conceal": ["L_Beacon"], "start_s": DAY_S}])
     assert true["L_Beacon"][-1] < 0.01 < 1.5 < told["L_Beacon"].min()
+    assert np.array_equal(told["L_Beacon"][96:192], told["L_Beacon"][:96])
+
+
+def test_the_built_in_town_does_not_displace_a_network():
+    with pytest.raises(ValueError, match="not both"):
+        Scenario(plant="town", network=TOWN)
 
 
 def test_an_outside_controller_has_the_pumps():

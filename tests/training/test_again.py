@@ -49,7 +49,7 @@ def test_a_last_week_with_a_new_pump_and_set_points_is_a_change_that_the_model_f
     new = np.arange(42 * DAY) >= 35 * DAY
     history = cleaned(tmp_path, waterworks.town(42 * DAY, 2, speed=1 + 0.04 * new, shift=-0.6 * new))[0]
     screened, notes = screen(learn_model(history), history)
-    assert all(note.startswith("Learned as a lasting change") for note in notes)
+    assert {note.partition(":")[0] for note in notes} == {"Learned as a lasting change of the plant"}
     model, later = learn_model(screened), waterworks.town(5 * DAY, 3, speed=1.04, shift=-0.6)
     assert len(model.switches) == 2
     assert not any(model.broken_rules(row).any() for row in later)

@@ -6,11 +6,11 @@ import pytest
 from helpers import judge, stillwell
 from stillwell.formats.bundle import read_bundle
 from stillwell.localizer import load_detector
+from stillwell.units import DAY_S
 from stillwell_sim.harm import harms
 from stillwell_sim.process import Process
 from stillwell_sim.scenario import TOWN, Scenario
-
-DAY_S = 86_400
+from stillwell_training.learning.decision import critical_tags
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +19,9 @@ def learned(tmp_path_factory):
     folder = tmp_path_factory.mktemp("network")
     stillwell("sim", "--plant", "town", "--seconds", 7 * DAY_S, "--seed", 4, "--record", folder / "week.csv")
     (folder / "off.inp").write_text(TOWN.read_text().replace("Lifting   28   36", "Lifting   28   44"))
-    done = stillwell("learn", folder / "week.csv", "--network", folder / "off.inp", "--out", folder / "bundle")
+    (folder / "tags.csv").write_text("tag,critical\nl_ridge,yes\n")
+    given = "--network", folder / "off.inp", "--tags", folder / "tags.csv"
+    done = stillwell("learn", folder / "week.csv", *given, "--out", folder / "bundle")
     assert done.exit_code == 0, done.output
     return folder / "bundle"
 
@@ -28,6 +30,10 @@ def test_the_report_says_where_the_model_is_wrong(learned):
     report = next(learned.glob("report.*")).read_text()
     assert "Booster" in report.partition("The model disagrees with the history")[2].partition("Check its")[0]
     assert "Only the model has shown S_Standby running" in report
+
+
+def test_the_tag_list_counts_in_any_letter_case(learned):
+    assert critical_tags(read_bundle(learned).model) == {"L_Ridge"}
 
 
 def test_a_standby_pumps_first_run_accuses_nobody(learned):

@@ -154,6 +154,7 @@ def test_a_level_that_nothing_sees_any_more_stays_in_its_range_until_it_is_unkno
     values[DAY:, :ph] = np.nan
     verdicts = judge(detector, values)
     assert not any(verdict.corrected[upper] < 0 or verdict.corrected[upper] > 6 for verdict in verdicts)
+    assert np.isfinite(verdicts[DAY + 12].corrected[upper])
     assert np.isnan(verdicts[-1].corrected[upper])
     assert verdicts[-1].sensor_qualities[upper] == Quality.UNAVAILABLE
 

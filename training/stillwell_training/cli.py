@@ -12,7 +12,7 @@ import click
 from stillwell.cli import PATH, history_options
 from stillwell.errors import BadInput, Unavailable
 from stillwell.formats.history.options import Options
-from stillwell.formats.own_files import Kind, check_free
+from stillwell.formats.own_files import FileKind, check_free
 from stillwell_sim.cli import known_plant
 
 if TYPE_CHECKING:
@@ -110,6 +110,7 @@ def learn(files: tuple[Path, ...], site: Path | None, **given: Any) -> None:
         return
     from stillwell_training.learning.again import learn_again
 
+    del given["period"], given["network"]
     learn_again(site, click.echo, **given)
 
 
@@ -214,7 +215,7 @@ def advise(bundle: Path, costs: Path, out: Path) -> None:
     from stillwell.formats.files import read_toml, staging
     from stillwell_training.game import Costs, Rates, explain, solve
 
-    check_free(out, Kind.POLICY)
+    check_free(out, FileKind.POLICY)
     loaded = read_bundle(bundle)
     policy = solve(read_toml(costs, Costs), Rates.of(loaded), loaded.sha256)
     with staging(out.parent) as scratch:

@@ -91,15 +91,19 @@ _DPOTRF, _DTRTRI = _routine("dpotrf", 5), _routine("dtrtri", 6)
 
 @kernel
 def whitener(S: Floats) -> Floats:
-    """The inverse of a covariance's Cholesky factor. If rounding has cost a tiny eigenvalue its sign, it is raised."""
-    for share in (0.0, 1e-12, 1e-9, 1e-6, 1e-3, 1.0):
-        factor, largest = S.copy(), 1e-288
+    """The inverse of a covariance's Cholesky factor.
+
+    If rounding has cost an eigenvalue its sign, the variances are raised a little. Failing that, they alone count.
+    """
+    for share in (0.0, 1e-12, 1e-9, 1e-6, 1e-3):
+        factor = S.copy()
         for i in range(len(S)):
-            largest = max(largest, abs(S[i, i]))
-        for i in range(len(S)):
-            factor[i, i] += share * largest
+            factor[i, i] = abs(S[i, i]) * (1 + share) + 1e-300
             for j in range(i + 1, len(S)):
                 factor[i, j] = 0
         if not len(S) or _invert_factor(factor):
             return factor
-    raise ArithmeticError("a covariance is far from positive")
+    factor = np.zeros(S.shape)
+    for i in range(len(S)):
+        factor[i, i] = (abs(S[i, i]) + 1e-300) ** -0.5
+    return factor

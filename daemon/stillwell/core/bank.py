@@ -4,7 +4,7 @@ Each is taken to have grown exponentially until now. Its effect on the filter th
 """
 
 from functools import cache
-from math import log
+from math import isfinite, log
 from typing import NamedTuple
 
 import numpy as np
@@ -169,4 +169,7 @@ def followed(
             share, column = fade[span, course], span * count + course
             score[span, course] = share * score[span, course] + scores[column]
             information[span, course] = share**2 * information[span, course] + squares[column]
+            if not isfinite(information[span, course]):  # absurd readings have overflowed it, so it starts again
+                score[span, course] = information[span, course] = 0
+                shift[:, column] = signature[:, column] = 0
     return score, information, shift.reshape(states, spans, count), signature.reshape(len(seen), spans, count)

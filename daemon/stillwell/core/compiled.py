@@ -53,6 +53,13 @@ class _Cache(FunctionCache):
     def _guard_against_spurious_io_errors(self) -> Any:
         return suppress(OSError, EOFError, UnpicklingError)
 
+    def _save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super()._save_overload(sig, data)  # type: ignore[no-untyped-call]
+        except (EOFError, UnpicklingError):  # its index
+            self.flush()  # type: ignore[no-untyped-call]
+            super()._save_overload(sig, data)  # type: ignore[no-untyped-call]
+
 
 class _Notice(Listener):
     """Says once why there is a wait."""

@@ -89,8 +89,15 @@ def _misfit(window: Floats, sensors: Indices, kept: Mask, volatility: Floats) ->
 
 class Detector:
     def __init__(
-        self, model: Model, tuning: Tuning, localizer: Localizer | None = None, diagnoser: Diagnoser | None = None
+        self,
+        model: Model,
+        tuning: Tuning,
+        localizer: Localizer | None = None,
+        diagnoser: Diagnoser | None = None,
+        turn: int = 0,
     ) -> None:
+        """Its `turn` shifts the samples at which it asks the localizer, so that zones do not all ask at once."""
+        self._turn = turn % HORIZON
         self.model, self.tuning, self.costs = model, tuning, Costs(model, tuning.caution)
         self._localizer, self._diagnoser, self._gauges = localizer, diagnoser, Gauges.of(self.costs)
         self._patience, self._levels = dense(tuning.patience), dense(model.levels)
@@ -225,7 +232,8 @@ class Detector:
         memory, tuning, sensors = self.memory, self.tuning, self.costs.sensors
         best = memory.beam[0]
         _slide(memory.window, best.bank)
-        if not (self._localizer and len(sensors) and scene.age % HORIZON == HORIZON - 1):
+        due = scene.age >= self._turn and (scene.age - self._turn) % HORIZON == HORIZON - 1
+        if not (self._localizer and len(sensors) and due):
             return
         safe = expit(self._localizer(*extract(self.costs, scene, best, memory.window)))
         trusted = scene.used[sensors] & ~best.accuses(sensors)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stillwell.core.alarms import Latches
+from stillwell.core.copies import Ring
 from stillwell.core.model import Floats, Model, Scene, some
 from stillwell.core.values import Codes, Lie
 
@@ -70,7 +71,7 @@ def describe(measured: Floats, expected: Floats, onset: int, unit: float) -> Flo
 
 @dataclass(slots=True)
 class LieMemory:
-    past: Floats  # (2 spans, 2, m): a ring of what was measured and what was expected
+    past: Ring  # (2 spans, 2, m): a ring of what was measured and what was expected
     count: int
     onsets: Floats  # for each named sensor, the count at which its lie began; NaN for the others
     kinds: Codes  # places in LIES
@@ -79,7 +80,12 @@ class LieMemory:
     @classmethod
     def start(cls, model: Model) -> "LieMemory":
         m = len(model.sensors)
-        return cls(np.full((2 * watch_span(model), 2, m), np.nan), 0, np.full(m, np.nan), np.full(m, UNKNOWN, np.int8))
+        return cls(
+            np.full((2 * watch_span(model), 2, m), np.nan, np.float32),
+            0,
+            np.full(m, np.nan),
+            np.full(m, UNKNOWN, np.int8),
+        )
 
     def add(self, measured: Floats, expected: Floats) -> None:
         row = self.past[self.count % len(self.past)]
@@ -98,7 +104,7 @@ def diagnose(memory: LieMemory, diagnoser: Diagnoser, latches: Latches, scene: S
     memory.kinds[~named] = UNKNOWN
     due, memory.look = fresh if look == memory.look else named, look
     for sensor in np.flatnonzero(due & (memory.count - memory.onsets <= span)):
-        measured, expected = np.roll(memory.past[:, :, sensor], -memory.count, axis=0).T
+        measured, expected = np.roll(memory.past[:, :, sensor], -memory.count, axis=0).T.astype(float)
         onset = 2 * span - round(memory.count - memory.onsets[sensor])
         if (description := describe(measured, expected, onset, unit[sensor])) is not None:
             (chances,) = diagnoser(description[None])

@@ -52,8 +52,8 @@ class ZonedDetector:
     def __init__(self, model: Model, tuning: Tuning, localizer: Localizer, diagnoser: Diagnoser) -> None:
         self.model, self.tuning, self._zones, m = model, tuning, zones_of(model), len(model.sensors)
         self._detectors = [
-            Detector(zone.model, its, localizer, diagnoser)
-            for zone, its in zip(self._zones, tuning.split(self._zones), strict=True)
+            Detector(zone.model, its, localizer, diagnoser, turn)
+            for turn, (zone, its) in enumerate(zip(self._zones, tuning.split(self._zones), strict=True))
         ]
         self._names = [frozenset(compress(zone.model.tags, zone.own)) for zone in self._zones]
         self._tags, self._sensors, self._inputs = (

@@ -1,1 +1,1 @@
-"""Reading the plant: Modbus, MQTT, and assembling readings into samples."""
+"""Reading the plant: each protocol, and the assembling of readings into samples."""

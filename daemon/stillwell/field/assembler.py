@@ -12,7 +12,8 @@ from stillwell.field.source import LEAST_SILENCE_S, Intake, Reading
 from stillwell.field.timeline import Timeline
 from stillwell.formats.site import Site, shown_key
 from stillwell.formats.tags import MqttTag, Tag
-from stillwell.formats.totals import HOUR_S, Totalizer
+from stillwell.formats.totals import Totalizer
+from stillwell.units import HOUR_S
 
 NOTHING = (math.nan, Status.MISSING)
 
@@ -35,7 +36,7 @@ class Assembler(Intake):
     def __init__(self, site: Site, model: Model, timeline: Timeline) -> None:
         super().__init__(site, timeline)
         names, places = [*site.order(model), *map(shown_key, site.shown)], site.places
-        tags, resting = [places[name] for name in names], {*site.out_of_service, *map(shown_key, site.out_of_service)}
+        tags, resting = [places[name] for name in names], site.resting
         self._tags = {name: tag for name, tag in places.items() if name not in resting}
         self._index = {name: i for i, name in enumerate(names)}
         self.next = math.ceil(timeline.now())

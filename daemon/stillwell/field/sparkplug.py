@@ -34,7 +34,7 @@ class SparkplugSource(Subscriber):
         tags = intake.site.read(SparkplugTag)
         self._devices: dict[str, dict[str, _Device]] = defaultdict(lambda: defaultdict(_Device))
         for name, tag in tags.items():
-            device = self._devices[tag.edge][tag.sparkplug[len(tag.edge) + 1 :]]
+            device = self._devices[tag.edge][tag.edge_device]
             device.tags.setdefault(tag.metric, {})[name] = tag
             device.names.append(name)
         self.nodes = {edge: EdgeNode() for edge in self._devices}

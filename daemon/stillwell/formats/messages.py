@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from stillwell.core.advice import Advice
 from stillwell.core.model import Model
 from stillwell.core.values import Alarm, AlarmKind, Lie, Quality, Status, Verdict, misshown_in
+from stillwell.units import DAY_S
 
 SCHEMA = 1
 Message = dict[str, Any]
@@ -52,7 +53,7 @@ def plain(number: float | None, digits: int = 4) -> str:
 
 
 def duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+    for unit, size in (("days", DAY_S), ("h", 3600), ("min", 60)):
         if seconds >= (2 if unit == "days" else 1) * size:
             return f"{plain(seconds / size, 3)} {unit}"
     return f"{plain(seconds, 3)} s"

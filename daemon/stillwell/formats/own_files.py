@@ -11,7 +11,7 @@ from stillwell.formats.files import blaming
 HEAD = 2**20  # bytes in which a file shows what it is
 
 
-class Kind(Enum):
+class FileKind(Enum):
     """How each begins, in every release."""
 
     RESULT = rb"time,alarm,quality,suspects,"
@@ -27,7 +27,7 @@ class Kind(Enum):
     SITE = rb"(?:.*\n)?# Written by `stillwell sim`"
 
 
-def is_own(path: Path, kind: Kind) -> bool:
+def is_own(path: Path, kind: FileKind) -> bool:
     with blaming(path):
         if not path.is_file():
             return False
@@ -35,7 +35,9 @@ def is_own(path: Path, kind: Kind) -> bool:
             return bool(re.match(kind.value, file.read(HEAD), re.DOTALL))
 
 
-def check_free(path: Path, kind: Kind, beside: tuple[Path, Kind] | None = None, inputs: Iterable[Path] = ()) -> None:
+def check_free(
+    path: Path, kind: FileKind, beside: tuple[Path, FileKind] | None = None, inputs: Iterable[Path] = ()
+) -> None:
     """Refuse to write over an input, or a file that is not of this kind.
 
     Readings could be anyone's, so they count as ours only with the file that is written `beside` them.

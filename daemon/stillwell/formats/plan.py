@@ -17,12 +17,12 @@ class Feature(Strict):
     full: float = 0  # a tank's level, in its tag's unit
 
 
-class Plan(Strict):
+class Drawing(Strict):
     size: Point
     pipes: list[tuple[float, float, float, float]]
     features: list[Feature]
 
 
-def read_plan(bundle: Bundle) -> Plan | None:
+def read_plan(bundle: Bundle) -> Drawing | None:
     with blaming(bundle.folder / PLAN):
-        return Plan.model_validate_json(content) if (content := bundle.file(PLAN)) else None
+        return Drawing.model_validate_json(content) if (content := bundle.file(PLAN)) else None

@@ -90,9 +90,14 @@ class Site(Strict):
         }
         return self.tags | copies
 
+    @property
+    def resting(self) -> set[str]:
+        """The places that are out of service."""
+        return {*self.out_of_service, *map(shown_key, self.out_of_service)}
+
     def read(self, kind: type[Kind]) -> dict[str, Kind]:
         """The places of one kind that are in service."""
-        resting = {*self.out_of_service, *map(shown_key, self.out_of_service)}
+        resting = self.resting
         return {name: tag for name, tag in self.places.items() if isinstance(tag, kind) and name not in resting}
 
     @property

@@ -197,6 +197,11 @@ class SparkplugTag(Scaled):
         """Its group and node."""
         return "/".join(self.sparkplug.split("/")[:2])
 
+    @property
+    def edge_device(self) -> str:
+        """Empty for a metric of the node itself."""
+        return self.sparkplug[len(self.edge) + 1 :]
+
 
 NODE = re.compile(
     r"(?:ns=(?P<index>\d{1,5});|nsu=(?P<uri>.+?);)?"

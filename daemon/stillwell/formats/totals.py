@@ -2,7 +2,8 @@
 
 import math
 
-HOUR_S = 3600
+from stillwell.units import HOUR_S
+
 RATE_MARK = " (per hour)"  # after a totalizer's name, in a file that holds its rates
 MODULI = sorted([2**15, 2**16, 2**24, 2**31, 2**32, *(10**digits for digits in range(3, 13))])  # at which counters wrap
 FADE = 0.999  # of the largest step, with each sample

@@ -10,6 +10,7 @@ from pathlib import Path
 from stillwell.formats.archive import ARCHIVE, ArchiveFile, Chunk, Entry, Layout
 from stillwell.formats.database import set_aside_if_damaged
 from stillwell.formats.recording import Recording, parse_recording, recording_json
+from stillwell.units import DAY_S
 
 log = logging.getLogger(__name__)
 
@@ -117,4 +118,4 @@ class Archive:
         for _ in fresh:
             self._waiting.popleft()
         if len(self._pieces) < 2:
-            file.trim(self.days * 86_400, self.megabytes * 2**20)
+            file.trim(self.days * DAY_S, self.megabytes * 2**20)

@@ -13,7 +13,7 @@ from stillwell.core.model import Model
 from stillwell.core.values import Alarm, Verdict, suspects_in
 from stillwell.formats.bundle import Bundle
 from stillwell.formats.logbook import Maintenance
-from stillwell.formats.plan import Plan
+from stillwell.formats.plan import Drawing
 from stillwell.formats.register_map import RegisterMap
 from stillwell.formats.site import Site
 from stillwell.outputs.archive import Archive
@@ -24,7 +24,7 @@ BLINK_S = 10.0  # a period below which one missed sample is not worth showing
 TREND_POINTS, TREND_STEP_S = 240, 0.1
 
 
-class Source(Protocol):
+class Sampling(Protocol):
     """Where the samples come from."""
 
     def overdue_s(self) -> float: ...
@@ -40,13 +40,13 @@ class Source(Protocol):
 class Board:
     site: Site
     bundle: Bundle
-    source: Source
+    source: Sampling
     journal: Journal
     archive: Archive
     addresses: RegisterMap
     alarms: tuple[Alarm, ...] = ()  # known before the first sample, and after the last
     advisor: Advisor | None = None
-    plan: Plan | None = None
+    plan: Drawing | None = None
     reload_failed: bool = False
     samples: int = 0
     incomplete: int = 0

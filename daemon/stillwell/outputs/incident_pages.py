@@ -1,4 +1,4 @@
-"""The incident list and each incident's page. They read files of their own, so any thread may build them."""
+"""The incident list and each incident's page. Any thread may build them: the archive has a lock."""
 
 import math
 import time
@@ -20,6 +20,7 @@ from stillwell.formats.messages import seconds_of
 from stillwell.outputs.board import Board
 from stillwell.reports.account import account, drawn_tags
 from stillwell.reports.html import render
+from stillwell.units import DAY_S
 
 PAGE = 50  # incidents
 MARGIN = 48  # samples, at the least, before the onset and after the end
@@ -33,7 +34,7 @@ def list_page(board: Board, query: Mapping[str, str]) -> str:
     """Raises ValueError for a query that the page's form would not make."""
     given = {key: query[key].strip() for key in ("tag", "kind", "finding", "from", "to") if query.get(key, "").strip()}
     period = Period(
-        _day(given["from"]) if "from" in given else -math.inf, _day(given["to"]) + 86_400 if "to" in given else math.inf
+        _day(given["from"]) if "from" in given else -math.inf, _day(given["to"]) + DAY_S if "to" in given else math.inf
     )
     wanted = Filter(period, (), *([given[key]] if key in given else [] for key in ("kind", "finding")))
     word, page = given.get("tag", "").casefold(), min(max(int(query.get("page", "0")), 0), 10**6)

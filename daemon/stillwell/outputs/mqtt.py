@@ -85,7 +85,8 @@ class Publisher(Connection):
     def estimate(self, verdict: Verdict) -> None:
         """Paho would queue without limit for a stalled broker, so only one estimate waits at a time."""
         board, client, sending, topic = self._board, self.client, self._sending, f"{self._prefix}/estimate"
-        if abs(verdict.sample.time - self._sent_at) < board.site.publish.estimate_every_s - board.model.period_s / 2:
+        step_s = board.model.period_s / board.site.speed
+        if abs(verdict.sample.time - self._sent_at) < board.site.publish.estimate_every_s - step_s / 2:
             return
         if not client or (sending and not sending.rc and not sending.is_published()):
             board.dropped["estimate"] += 1

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from stillwell.core.values import Sample
 from stillwell.core.zoned import AnyDetector
 from stillwell.formats.recording import Recording, Snapshot
+from stillwell.units import DAY_S
 
 SAMPLES_IN_PART, VALUES_IN_PART, PARTS = 200, 100_000, 4
 LEAD = 24  # samples before the onset
@@ -17,7 +18,7 @@ class Recorder:
         self._parts: deque[tuple[Snapshot, list[Sample]]] = deque(maxlen=PARTS)
         self._open: dict[int, tuple[Recording, int]] = {}  # each with the length at which it is complete
         self._length = min(SAMPLES_IN_PART, VALUES_IN_PART // len(detector.model.tags))
-        self._after = detector.model.samples(86_400, LEAD, self._length)
+        self._after = detector.model.samples(DAY_S, LEAD, self._length)
 
     def coming(self, sample: Sample) -> None:
         """Call it before the detector sees the sample."""

@@ -28,7 +28,7 @@ def _runs(y: Floats) -> list[slice]:
     return list(map(slice, edges[::2], edges[1::2]))
 
 
-def draw(trace: Trace, tag: str, onset: float | None, alarm: tuple[float, float]) -> Plot | None:
+def draw(trace: Trace, tag: str, onset: float, alarm: tuple[float, float]) -> Plot | None:
     """Of many points, the furthest from expected are drawn."""
     k = trace.tags.index(tag)
     off = np.nan_to_num(np.abs(trace.measured[:, k] - trace.expected[:, k]), nan=-1)
@@ -54,7 +54,7 @@ def draw(trace: Trace, tag: str, onset: float | None, alarm: tuple[float, float]
         "band": "".join(
             f"M{_points(x[run], top[run])} {_points(x[run][::-1], bottom[run][::-1])}Z" for run in _runs(top)
         ),
-        "onset": "" if onset is None else f"M{across(onset):.1f},0V100",
+        "onset": f"M{across(onset):.1f},0V100",
     }
     for name, line in (("expected", middle), ("measured", y)):
         paths[name] = "".join(f"M{_points(x[run], line[run])}h.5" for run in _runs(line))

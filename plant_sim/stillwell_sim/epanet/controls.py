@@ -8,9 +8,9 @@ from typing import Any
 
 from epanet import toolkit as en
 
+from stillwell.units import DAY_S
 from stillwell_sim.epanet.project import moved_by, numbers, premises
 
-DAY_S = 86_400
 SENSED = {(en.R_NODE, each) for each in (en.R_HEAD, en.R_GRADE, en.R_LEVEL, en.R_PRESSURE)} | {(en.R_LINK, en.R_FLOW)}
 Place = tuple[bool, int]  # whether it is a link, and its number from 0
 

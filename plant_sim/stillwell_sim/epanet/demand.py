@@ -7,10 +7,10 @@ import numpy as np
 from epanet import toolkit as en
 
 from stillwell.core.model import Floats
+from stillwell.units import DAY_S
 from stillwell_sim.epanet.network import DISTRICTS, Network
 from stillwell_sim.plant import Random
 
-DAY_S = 86_400
 SEASON, WEEKEND_S, DISTRICT_S = 0.12, 4500, 1200  # the yearly swing; how much later weekends, and each district, rise
 # The sd and the memory of the whole town's wander, and then of each district's.
 WANDERS = np.array([[0.06] + [0.06] * DISTRICTS, [3 * DAY_S] + [7200] * DISTRICTS])

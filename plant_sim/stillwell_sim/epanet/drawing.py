@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from stillwell.core.model import Floats
-from stillwell.formats.plan import Feature, Plan
+from stillwell.formats.plan import Drawing, Feature
 from stillwell_sim.epanet.meters import Meter
 from stillwell_sim.epanet.network import Link, Network, Node
 
 
-def plan_of(network: Network, meters: Sequence[Meter]) -> Plan | None:
+def plan_of(network: Network, meters: Sequence[Meter]) -> Drawing | None:
     """None if its nodes have no coordinates."""
     points = np.array([(node.x, -node.y) for node in network.nodes])
     if (
@@ -34,7 +34,7 @@ def plan_of(network: Network, meters: Sequence[Meter]) -> Plan | None:
             tags = {each.tag: str(each.measures) for each in metered[place]}
             features.append(Feature(name=thing.name, kind=thing.kind, at=at.tolist(), tags=tags, full=full))
     pipes = ends.reshape(-1, 4)
-    return Plan(
+    return Drawing(
         size=(extent * 1000 / extent.max()).tolist(),
         pipes=pipes[~np.isnan(pipes).any(axis=1)].tolist(),
         features=features,

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple, Self
 from stillwell.core.model import Floats, Mask
 from stillwell.errors import BadInput, Unavailable
 from stillwell.formats.files import read_text
+from stillwell.units import DAY_S
 from stillwell_sim.epanet.meters import Meter
 from stillwell_sim.epanet.network import Network
 
 LOW_PRESSURE = 14.0  # metres, or 20 psi
-SETTLING_S = 3 * 86_400  # that are run before the first sample
+SETTLING_S = 3 * DAY_S  # that are run before the first sample
 
 
 @dataclass

@@ -10,13 +10,14 @@ from epanet import toolkit as en
 
 from stillwell.core.model import Floats
 from stillwell.formats.messages import duration
+from stillwell.units import DAY_S
 from stillwell_sim.epanet.controls import Controls
 from stillwell_sim.epanet.demand import Demand
 from stillwell_sim.epanet.engine import LOW_PRESSURE, Orders, Reply
 from stillwell_sim.epanet.meters import Meter
 from stillwell_sim.epanet.project import describe, open_project
 
-FOR_EVER_S = 60 * 365 * 86_400
+FOR_EVER_S = 60 * 365 * DAY_S
 FULL_SERVICE = 7.0  # metres of pressure, under which customers get less than they ask for
 UNBALANCED, MOST_UNBALANCED = 0.05, 12  # the relative change of flow that is left; periods in a row with that
 VACUUM = -10.0  # metres

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -36,6 +36,13 @@ class Meter(NamedTuple):
     @property
     def on_link(self) -> bool:
         return self.measures in ("flow", "status")
+
+    @property
+    def role(self) -> Literal["input", "sensor"]:
+        return "input" if self.measures == "status" else "sensor"
+
+    def node(self, network: Network) -> int:
+        return network.links[self.index].start if self.on_link else self.index
 
 
 def meter(network: Network, measures: Measure, index: int) -> Meter:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import waterworks
-from helpers import TANKS
+from helpers import TANKS, judge, tanks_run
 from stillwell.core.algebra import whitener
 from stillwell.core.tables import residuals
 from stillwell.core.values import Sample
@@ -54,10 +54,11 @@ def test_no_live_sample_waits_for_the_compiler(town_bundle):
 
 def test_a_cache_that_is_damaged_or_cannot_be_made_costs_only_time(tmp_path):
     assert python(SMALL, XDG_CACHE_HOME=str(tmp_path)) == ["2"]
-    (code,) = tmp_path.rglob("*.nbc")
-    code.write_bytes(b"")
-    assert python(SMALL, XDG_CACHE_HOME=str(tmp_path)) == ["2"]
-    assert code.stat().st_size
+    for kind in ("*.nbi", "*.nbc"):
+        (code,) = tmp_path.rglob(kind)
+        code.write_bytes(b"")
+        assert python(SMALL, XDG_CACHE_HOME=str(tmp_path)) == ["2"]
+        assert code.stat().st_size
     assert python(SMALL, XDG_CACHE_HOME=str(code)) == ["2"]
 
 
@@ -72,6 +73,17 @@ def test_a_whitener_whitens(size):
 def test_a_covariance_that_rounding_has_spoiled_is_still_whitened():
     whiten = whitener(spoiled := np.array([[1, 1], [1, 1 - 1e-15]]))
     assert (whiten @ spoiled @ whiten.T)[0, 0] == pytest.approx(1)
+    assert whitener(np.diag([1e10, 1, -100])).diagonal() == pytest.approx([1e-5, 1, 0.1])
+    assert whitener(np.array([[1.0, 9], [9, 4]])) == pytest.approx(np.diag([1, 0.5]))
+
+
+def test_a_bank_that_has_overflowed_vouches_for_nothing_and_recovers(detector):
+    values = tanks_run(80)[1]
+    usual = judge(detector, values[:40])[-1].bound
+    detector.memory.beam[0].bank.shift[:] = np.nan
+    first, *_, last = (detector.step(Sample.of(t / 100, values[t])) for t in range(40, 80))
+    assert np.isnan(first.bound).all()
+    assert last.bound == pytest.approx(usual, rel=0.7)
 
 
 def test_one_sample_s_residuals_are_those_of_a_whole_history_and_have_their_slopes(town_bundle):

@@ -94,8 +94,9 @@ async def test_a_line_gets_its_silence_a_pause_follows_connecting_and_the_connec
 async def test_a_serial_port_that_rejects_its_settings_gives_a_message(keys):
     near, far = os.openpty()
     link, device = Link(0.1), Device(**{"serial": os.ttyname(far)} | keys)
-    for _ in range(2):  # a terminal refuses parity only when nothing else changes
-        with pytest.raises(Silent, match=r"cannot connect to /dev|no answer"):
-            await link.read(device, Request("input", 0, 1, ()))
+    with pytest.raises(Silent):  # a terminal refuses parity only when nothing else changes
+        await link.read(device, Request("input", 0, 1, ()))
+    with pytest.raises(Silent, match="cannot connect to /dev"):
+        await link.read(device, Request("input", 0, 1, ()))
     os.close(near)
     os.close(far)

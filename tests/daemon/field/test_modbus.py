@@ -114,6 +114,7 @@ async def test_a_wrong_reply_is_missing_data(reply):
         gateway.script = lambda *_: reply
         await samples.until(lambda _: samples.acquisition.dropped()["bad_reply"] > 3)
     assert only_right_values(samples, [1000, 1001])
+    assert not any(FAULT in sample.status for sample in samples)
 
 
 async def test_modicon_references_reach_all_four_tables():
@@ -217,4 +218,5 @@ async def test_a_total_becomes_a_rate_across_a_wrap():
         async with acquiring({"a": register("d", 1, totalizer=True, max=1e6)}, **settings) as samples:
             await samples.statuses(OK)
             await samples.more(8)
+            await samples.statuses(OK)
     assert only_right_values(samples, [10 * 3600 / 0.05])

@@ -284,7 +284,7 @@ def test_what_unpacks_past_the_limit_or_is_damaged_is_refused(tmp_path, monkeypa
         book.writestr("xl/worksheets/sheet1.xml", bytes(2**21))
     with xlsxwriter.Workbook(tmp_path / "stray.xlsx") as book:
         book.add_worksheet().write("XFD1000000", 1)
-    causes = {"big.csv.gz": "limit of 1 MB", "big.xlsx": "limit of 1 MB", "stray.xlsx": "stray"}
+    causes = {"big.csv.gz": "limit of 1 MB", "big.xlsx": "limit of 1 MB", "stray.xlsx": "look for a stray one"}
     causes |= {saved(tmp_path, "time,a\n", f"text{end}").name: "damaged" for end in (".xlsx", ".gz", ".parquet")}
     for name, cause in causes.items():
         with pytest.raises(BadInput, match=cause):

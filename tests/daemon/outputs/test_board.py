@@ -2,6 +2,7 @@
 
 import io
 import math
+import time
 from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
@@ -50,6 +51,7 @@ def test_a_stuck_loop_shows_no_old_value_and_keeps_its_alarms(board):
     assert "stillwell_estimate{" in generate_latest(registry_for(board)).decode()
 
     board.source.overdue_s = lambda: 60
+    time.sleep(0.11)  # a live heartbeat would have moved
     stuck, metrics = registers.read(0, 106), generate_latest(registry_for(board)).decode()
     assert stuck[:4] == [words[0], 2, 1, 1]
     assert math.isnan(decode(stuck[100:102], "float32"))
@@ -64,6 +66,7 @@ def test_a_new_policy_advises_before_the_next_sample(board):
     board.advise_by(Advisor(Policy(Advice.PRIMARY, Advice.PRIMARY, 0), 1))
     assert board.advice is Advice.PRIMARY
     board.source.overdue_s = lambda: 60
+    time.sleep(0.11)  # a live heartbeat would have moved
     assert board.advice is Advice.FALLBACK
 
 

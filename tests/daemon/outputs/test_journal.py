@@ -167,7 +167,7 @@ def test_a_locked_journal_is_a_passing_fault_and_a_damaged_recording_a_message(t
     journal.stop()
     with closing(sqlite3.connect(tmp_path / JOURNAL)) as db:
         db.executescript("INSERT INTO recordings VALUES (1, x'00ff'); BEGIN EXCLUSIVE")
-        with pytest.raises(Unavailable, match="locked"):
+        with pytest.raises(Unavailable, match="database is locked"):
             started(tmp_path)
     assert "is damaged" in refusal("alarms", tmp_path, "--export", 1, "--out", tmp_path)
 

@@ -3,6 +3,7 @@
 import json
 import socket
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -13,8 +14,14 @@ from stillwell.formats.site import Site
 from stillwell.outputs.mqtt import Publisher
 
 
-def publishing(broker, model):
-    site = Site(name="n", bundle=".", mqtt=broker.address._asdict(), publish={"mqtt": "s"})
+def publishing(broker, model, speed=1, every_s=0):
+    site = Site(
+        name="n",
+        bundle=".",
+        mqtt=broker.address._asdict(),
+        publish={"mqtt": "s", "estimate_every_s": every_s},
+        speed=speed,
+    )
     board = SimpleNamespace(site=site, model=model, advice=None, refused=0, dropped=Counter())
     (publisher := Publisher(site, board)).start()
     eventually(lambda: publisher.client)
@@ -34,6 +41,18 @@ def test_a_refused_estimate_is_counted_and_logged_and_events_still_go(tmp_path, 
         publisher.stop()
         broker.stop()
     assert "publishing under s: " in caplog.text
+
+
+def test_estimates_are_thinned_by_the_clock_in_a_fast_rehearsal(broker, detector):
+    publisher, board = publishing(broker, replace(detector.model, period_s=900), speed=9000, every_s=1)
+    (verdict,) = judge(detector, tanks_run(1)[1])
+    with Overheard(broker.address, "s/estimate") as heard:
+        for k in range(11):
+            publisher.estimate(verdict._replace(sample=verdict.sample._replace(time=1e9 + k / 10)))
+            eventually(lambda: heard)
+        eventually(lambda: b"41.000Z" in heard[-1].payload)
+        publisher.stop()
+    assert (len(heard), board.dropped) == (2, {})
 
 
 def test_an_event_that_the_rules_refuse_is_not_delivered(tmp_path, bundle):

@@ -16,6 +16,7 @@ from stillwell.core.zoned import AnyDetector
 from stillwell.formats.bundle import LOCALIZER, Bundle
 from stillwell.localizer import as_function, make_detector, shipped_networks
 from stillwell.reports.page import Row, Section
+from stillwell.units import DAY_S
 from stillwell_sim.attacks import Indices
 from stillwell_training.experiments.attackers import Arsenal, Attacker, Passive
 from stillwell_training.learning.physics import linear_twin
@@ -46,8 +47,8 @@ class Outcome:
 
 def timing(model: Model) -> tuple[int, int]:
     """The onset and the length of each run, in samples."""
-    onset = model.samples(2 * 86_400, 48, 150)
-    return onset, onset + model.samples(3 * 86_400, 72, 400)
+    onset = model.samples(2 * DAY_S, 48, 150)
+    return onset, onset + model.samples(3 * DAY_S, 72, 400)
 
 
 def defenders(model: Model, tuning: Tuning, networks: dict[str, bytes]) -> dict[str, AnyDetector]:

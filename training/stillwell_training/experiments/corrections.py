@@ -11,6 +11,7 @@ from rich.progress import Progress
 from stillwell.formats.bundle import Bundle
 from stillwell.localizer import load_detector
 from stillwell.reports.page import Row, Section
+from stillwell.units import DAY_S
 from stillwell_sim.attacks import Attack, Kind, recording
 from stillwell_training.learning.episodes import character
 from stillwell_training.learning.plans import Plan
@@ -23,7 +24,7 @@ KINDS, COUNTS = (Kind.BIAS, Kind.FREEZE, Kind.REPLAY), (1, 2, 3, 4)
 def _removed(bundle: Bundle, source: Source, seed: int, case: tuple[Kind, int, int]) -> list[float]:
     """For each forged sensor that is checked: 1 - what is left of the lie over the lie, as RMS."""
     (kind, count, number), model = case, bundle.model
-    rng, day = np.random.default_rng([seed, KINDS.index(kind), count, number]), model.samples(86_400, 24, 300)
+    rng, day = np.random.default_rng([seed, KINDS.index(kind), count, number]), model.samples(DAY_S, 24, 300)
     run, protection = source.run(4 * day, rng), bundle.manifest.measured["protection"]
     onset, spread = len(run.values) - day, character(run.values[:, : len(model.sensors)])[0]
     sensors = rng.permutation(np.flatnonzero(spread))[:count]

@@ -40,7 +40,7 @@ def precision(kept: Mask, safe: Mask) -> float:
     return float(np.mean((kept & safe).sum(axis=-1) / np.maximum(kept.sum(axis=-1), 1)))
 
 
-def spread(values: Any) -> str:
+def mean_and_sd(values: Any) -> str:
     return f"{100 * np.mean(values):.1f} ± {100 * np.std(values):.1f}"
 
 
@@ -120,7 +120,9 @@ class Study:
 
     def mlps(self) -> list[Section]:
         (x, safe), (known_x, known_safe) = (self._cases(10_000, self._successful) for _ in range(2))
-        rows: list[Row] = [("everything is safe", spread([precision(np.ones_like(safe), safe)]), "", "", "", "", "")]
+        rows: list[Row] = [
+            ("everything is safe", mean_and_sd([precision(np.ones_like(safe), safe)]), "", "", "", "", "")
+        ]
         calls = {}
         for name, second, paper in (("MLP1", self._random, "73.87"), ("MLP2", self._successful, "83.31")):
             figures = []
@@ -141,7 +143,7 @@ class Study:
                         (kept.sum(axis=1) >= K0).mean(),
                     )
                 )
-            first, *rest = map(spread, np.array(figures).T)
+            first, *rest = map(mean_and_sd, np.array(figures).T)
             rows.append((name, first, paper, *rest))
         header = "", "Precision", "The paper's", "After pruning", "Claim 37 holds", "Observable", f"At least {K0} kept"
         text = (
@@ -197,9 +199,9 @@ class Study:
             rows.append(
                 (
                     name,
-                    *map(spread, marks.T[:4]),
+                    *map(mean_and_sd, marks.T[:4]),
                     float(marks[:, 4].mean()),
-                    spread(marks[:, 5]) if name in self._ours else "",
+                    mean_and_sd(marks[:, 5]) if name in self._ours else "",
                 )
             )
             example[name] = traces[0]

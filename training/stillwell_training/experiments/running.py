@@ -13,7 +13,7 @@ from stillwell.formats.bundle import Bundle
 from stillwell.formats.files import staging
 from stillwell.formats.history.grid import read_history
 from stillwell.formats.history.options import Options
-from stillwell.formats.own_files import Kind, check_free
+from stillwell.formats.own_files import FileKind, check_free
 from stillwell.formats.tables import aligned
 from stillwell.reports.html import cell_text
 from stillwell.reports.page import Section, write_page
@@ -46,7 +46,7 @@ def plan_for(bundle: Bundle, paths: Sequence[Path], options: Options, seed: int,
 
 def report(path: Path, title: str, experiment: Callable[[Executor, Progress], list[Section]]) -> str:
     """Run it and write its page. Gives its text and tables."""
-    check_free(path, Kind.PAGE)
+    check_free(path, FileKind.PAGE)
     with staging(path.parent) as scratch, workers() as pool, progress_bars() as progress:
         sections = experiment(pool, progress)
         write_page(scratch / path.name, title, sections)

@@ -8,7 +8,6 @@ import numpy as np
 
 from stillwell.archived import Past, read_past
 from stillwell.core.model import Floats, Mask, Model
-from stillwell.core.relations import LearnedModel
 from stillwell.core.values import ATTACK_ALARMS
 from stillwell.errors import BadInput
 from stillwell.formats.archive import KINDS, MAINTAINED
@@ -25,7 +24,8 @@ from stillwell.formats.site import Site, read_site
 from stillwell.formats.tag_list import Meaning, read_meanings
 from stillwell_training.learning.bundling import check_target, make_bundle, periods_of
 from stillwell_training.learning.comparing import FIRST, compare, first_relations
-from stillwell_training.learning.history import LONGEST_GAP, Cleaned, clean, within
+from stillwell_training.learning.decision import critical_tags
+from stillwell_training.learning.history import LONGEST_GAP, Cleaned, clean, respelt, within
 from stillwell_training.learning.report import REPORT
 from stillwell_training.learning.trials import affordable
 
@@ -34,7 +34,7 @@ COMPARED = 2000  # of the latest samples, on which both bundles are run
 
 def _meanings(model: Model, tags: Sequence[str]) -> dict[str, Meaning]:
     """What the running bundle was told."""
-    critical = np.array(model.sensors)[model.critical] if isinstance(model, LearnedModel) else ()
+    critical = critical_tags(model)
     return {
         tag: Meaning(
             role="input" if tag in model.inputs else "sensor",
@@ -82,7 +82,7 @@ def _history(
         read_past(site.state_dir, Period(), list(dict.fromkeys(tags + model.tags))),
         read_incidents(site.state_dir),
     )
-    period_s, steps = past.layout.period_s, dict(zip(past.layout.tags, past.layout.resolution, strict=True))
+    period_s, steps = past.layout.period_s, dict(zip(past.tags, past.resolution.tolist(), strict=True))
     earlier = read_learned_from(bundle) if model.period_s == period_s else None
     steps |= dict(zip(earlier.tags, earlier.resolution.tolist(), strict=True)) if earlier else {}
     resolution = np.array([steps.get(tag, 0) for tag in past.tags])
@@ -116,7 +116,10 @@ def _history(
         tags, times, period_s, values[:, : len(tags)], resolution[: len(tags)], (), tuple(notes), {}, rates
     )
     cleaned, notes = clean(
-        history, _meanings(model, tags) | dict(meanings), excluded, [*normal, *(each.period for each in accepted)]
+        history,
+        _meanings(model, tags) | respelt(meanings, tags),
+        excluded,
+        [*normal, *(each.period for each in accepted)],
     )
     if earlier:  # it may have been thinned, and knows of earlier changes
         share = np.count_nonzero(earlier.times < past.times[0]) / len(earlier.times)
@@ -129,7 +132,7 @@ def _history(
 
 def learn_again(
     path: Path, say: Callable[[str], None], out: Path, tags: Path | None, exclude: Sequence[str], normal: Sequence[str],
-    false_alarms: float, seed: int, options: Options, period: None, network: None, name: str | None,
+    false_alarms: float, seed: int, options: Options, name: str | None,
 ) -> None:  # fmt: skip
     """The running bundle is never replaced."""
     site = read_site(path)

@@ -24,7 +24,7 @@ from stillwell.formats.history.periods import parse_period
 from stillwell.formats.learned_from import HISTORY, LearnedFrom
 from stillwell.formats.logbook import Period
 from stillwell.formats.model_file import MOST_STATES
-from stillwell.formats.own_files import Kind, check_free, is_own
+from stillwell.formats.own_files import FileKind, check_free, is_own
 from stillwell.formats.plan import PLAN
 from stillwell.formats.tag_list import read_meanings
 from stillwell.localizer import shipped_networks
@@ -48,9 +48,9 @@ Train = Callable[[Plan, Executor, Progress], tuple[dict[str, bytes], dict[str, J
 def check_target(out: Path) -> None:
     """Before the minutes of training, and not after."""
     with blaming(out):
-        if out.exists() and not is_own(out / MANIFEST, Kind.MANIFEST) and any(out.iterdir()):
+        if out.exists() and not is_own(out / MANIFEST, FileKind.MANIFEST) and any(out.iterdir()):
             raise ValueError("holds other files; give --out a new folder, or an old bundle to replace")
-    check_free(out / REPORT, Kind.PAGE)
+    check_free(out / REPORT, FileKind.PAGE)
 
 
 def periods_of(option: str, texts: Sequence[str], options: Options, times: Floats | None = None) -> list[Period]:

@@ -21,11 +21,12 @@ from stillwell.formats.tables import columns
 from stillwell.localizer import load_detector
 from stillwell.replay import judge
 from stillwell.reports.stretches import Stretch, Stretches
+from stillwell.units import DAY_S
 
 FIRST = "first-relations.json"  # of the site's first learned bundle, which every later one carries
 LATELY_S, STEP_S = (
-    14 * 86_400,
-    2 * 86_400,
+    14 * DAY_S,
+    2 * DAY_S,
 )  # the end of a history that shows the plant as it is; either side of a change
 WORTH_SAYING, RULE_MOVED = 1.5, 0.02  # the ratio of two bounds; a share of a level's span
 CREPT = 0.02  # share of its span from which a sensor's creep is reported

@@ -10,13 +10,13 @@ from stillwell.core.model import Model
 from stillwell.core.relations import LearnedModel
 from stillwell.errors import listing
 from stillwell.formats.messages import duration, plain
+from stillwell.units import DAY_S, WEEK_S
 from stillwell_training.learning.history import Cleaned
 from stillwell_training.learning.roles import may_be_setting
 from stillwell_training.learning.trials import MONTH_S
 
 MOST_ALARMS, MOST_IN_ALARM = 4.3, 0.02  # a month, as an operator bears about one a week; the share of the time
-WEEK_S = 7 * 86_400
-ENOUGH_S, YEAR_S = 8 * WEEK_S, 300 * 86_400
+ENOUGH_S, YEAR_S = 8 * WEEK_S, 300 * DAY_S
 
 
 def _unchecked(measured: Mapping[str, Any]) -> list[str]:

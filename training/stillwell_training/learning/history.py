@@ -16,6 +16,7 @@ from stillwell.formats.logbook import Period
 from stillwell.formats.model_file import check_name
 from stillwell.formats.relations_file import MOST_TAGS
 from stillwell.formats.tag_list import Meaning
+from stillwell.units import DAY_S
 from stillwell_training.learning.roles import counts_up, is_setting, may_be_setting, two_values
 
 FEWEST_SAMPLES = 300
@@ -23,7 +24,7 @@ LEAST_PRESENT = 0.5  # share of the samples since its first in which a tag must 
 MOST_VALUES, MOST_ROWS, BLOCKS = 4_000_000, 40_000, 12  # a longer history gives this many evenly spread blocks
 MOST_WHOLE, MOST_ZONED_VALUES = 150, 40_000_000  # tags that are learned as one; for a plant with more
 LONGEST_GAP = 8  # samples, to which longer gaps are cut
-SAME_CHANGE_S = 3 * 86_400
+SAME_CHANGE_S = 3 * DAY_S
 WILD = 5.0  # times a tag's usual span, beyond which a value is no reading
 
 
@@ -73,12 +74,18 @@ def within(times: Floats, periods: Sequence[Period]) -> Mask:
     return inside
 
 
+def respelt(meanings: Mapping[str, Meaning], tags: Sequence[str]) -> dict[str, Meaning]:
+    """Under the tags' own spelling, where a tag list has another."""
+    spelt, known = {canonical(tag): tag for tag in tags}, set(tags)
+    exact = {name: meaning for name, meaning in meanings.items() if name in known}
+    return {spelt.get(canonical(name), name): x for name, x in meanings.items() if name not in exact} | exact
+
+
 def _match(meanings: Mapping[str, Meaning], tags: Sequence[str]) -> list[Meaning]:
-    spelt = {canonical(name): meaning for name, meaning in meanings.items()}
-    known = set(map(canonical, tags))
-    if absent := [name for name, m in meanings.items() if canonical(name) not in known and m.role != "ignore"]:
+    meanings, known = respelt(meanings, tags), set(tags)
+    if absent := [name for name, m in meanings.items() if name not in known and m.role != "ignore"]:
         raise ValueError(f"has no readings for {listing(absent)}, which the tag list names")
-    return [meanings.get(tag) or spelt.get(canonical(tag), Meaning()) for tag in tags]
+    return [meanings.get(tag, Meaning()) for tag in tags]
 
 
 def _clean(column: Floats, meaning: Meaning, levels: tuple[float, float] | None) -> int:

@@ -14,13 +14,14 @@ from stillwell.core import priors
 from stillwell.core.model import Floats, Mask
 from stillwell.core.relations import LearnedModel
 from stillwell.core.terms import ONE, Factor, Form, Relation, Switch, Term, evaluate, forms
+from stillwell.drift import errors_of
 from stillwell.equations import amount
 from stillwell.errors import listing
 from stillwell_training.learning.history import Cleaned
 from stillwell_training.learning.noise import spread
 from stillwell_training.learning.relations import HABIT, LEAST_LIE, fit_relation, gradual_floors
 from stillwell_training.learning.switches import find_switches
-from stillwell_training.learning.terms import CONSTANT, FEWEST_ROWS, Choice, find_gate
+from stillwell_training.learning.terms import CONSTANT, FEWEST_ROWS, Choice, find_gate, group_of
 
 MODEL_ERROR = 0.25  # the share by which an effect that only the model has shown may be off
 MOVED, ALIKE, DISAGREES = 2.0, 2.0, 3.0  # times a relation's usual error
@@ -51,15 +52,10 @@ class _Weeks:
                 self.idle[gate].append(sensor)
         self.table, running = forms(self.coded[1:], self.coded[:-1]), (self.coded[:, list(self.idle)] == 1).any(axis=1)
         self.usual: Mask = ~(running[1:] | running[:-1])
-        self.group = int(np.clip(3600 // history.period_s, 1, 8))
+        self.group = group_of(history.period_s)
 
     def errors(self, relation: Relation, weights: Floats) -> Floats:
-        errors = (
-            self.table[relation.target.form, :, relation.target.tag] - evaluate(self.table, relation.terms) @ weights
-        )
-        return np.asarray(
-            errors if relation.gate is None else np.where(self.table[Form.NOW, :, relation.gate] == 1, errors, np.nan)
-        )
+        return errors_of(relation, self.table, weights)
 
     def fitted(self, choice: Choice, rows: Mask, quantum: float) -> Relation | None:
         table, column = np.where(rows[:, None], self.table, np.nan), self.coded[:, choice.target.tag]
@@ -134,7 +130,7 @@ def _rules(model: LearnedModel, history: Cleaned, weeks: _Weeks) -> Iterator[Swi
     spans = model.spans * ~np.isnan(values).all(axis=0)
     for each in find_switches(values, coded, statuses, spans, m, np.zeros(len(rows), np.intp), np.zeros_like(rows)):
         level, status = history.values[:, [each.sensor, each.status]].T
-        if not (np.where(status == each.low_value, level > each.high, level < each.low) & ~np.isnan(status)).any():
+        if not each.broken(status, level).any():
             yield each
 
 

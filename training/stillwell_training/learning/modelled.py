@@ -9,14 +9,15 @@ import numpy as np
 
 from stillwell.core.model import Floats
 from stillwell.formats.tag_list import Meaning
+from stillwell.units import DAY_S
 from stillwell_sim.epanet.engine import Engine, Orders
 from stillwell_sim.epanet.meters import Instruments, Meter, listed_meters
 from stillwell_sim.epanet.network import Network
-from stillwell_training.learning.history import Cleaned
+from stillwell_training.learning.history import Cleaned, respelt
 
-MODELLED_S, MOST_ROWS = 30 * 86_400, 9000
+MODELLED_S, MOST_ROWS = 30 * DAY_S, 9000
 DEMANDS = (1, 0.85, 1.15, 0.92, 1.08, 1)  # as the seasons move it
-TRIAL_S, TRIAL_PERIOD_S = 5 * 86_400, 1800  # of each run that calibrates the model
+TRIAL_S, TRIAL_PERIOD_S = 5 * DAY_S, 1800  # of each run that calibrates the model
 # The factors on demand and roughness that are tried in turn, each time about the best so far.
 ROUNDS = ([(1, 1), (0.8, 1), (1.25, 1), (0.64, 1)], [(1, 0.8), (1, 1.25)], [(0.9, 1), (1.11, 1)], [(1, 0.9), (1, 1.11)])
 STRAYED = 0.5  # share of a level's range in the history, beyond which the model is in a state of its own
@@ -27,17 +28,15 @@ def network_meanings(
     network: Network, tags: Sequence[str], meanings: Mapping[str, Meaning], units: Mapping[str, str]
 ) -> tuple[list[Meter], dict[str, Meaning]]:
     """The tags that the network has. A status is an input, even if it never moved."""
+    meanings = respelt(meanings, tags)
     given = {tag: meanings.get(tag, Meaning()) for tag in tags}
     given = {tag: x.model_copy(update={"unit": x.unit or units.get(tag)}) for tag, x in given.items()}
     if not (meters := listed_meters(network, given, strict=False)):
         raise ValueError(
             "no tag is named as L_TANK, P_JUNCTION, F_LINK or S_LINK; give `element` and `measures` in --tags"
         )
-    roles = {
-        x.tag: {"role": given[x.tag].role or ("input" if x.measures == "status" else "sensor"), "unit": x.unit}
-        for x in meters
-    }
-    return meters, dict(meanings) | {tag: given[tag].model_copy(update=role) for tag, role in roles.items()}
+    roles = {x.tag: {"role": given[x.tag].role or x.role, "unit": x.unit} for x in meters}
+    return meters, meanings | {tag: given[tag].model_copy(update=role) for tag, role in roles.items()}
 
 
 def _calibrated(path: Path, meters: Sequence[Meter], real: Floats, seed: int) -> tuple[float, float]:
@@ -77,7 +76,7 @@ def _simulated(engine: Engine, meters: Sequence[Meter], idle: Sequence[int], per
 
 def with_model(history: Cleaned, path: Path, meters: Sequence[Meter], seed: int) -> tuple[Cleaned, str]:
     """With a note on how the model was calibrated."""
-    meters, statuses = [each for each in meters if each.tag in history.tags], dict(history.statuses)
+    statuses = dict(history.statuses)
     statuses |= {
         x.tag: (0, 1) for x in meters if x.measures == "status" and x.tag in history.inputs and x.tag not in statuses
     }

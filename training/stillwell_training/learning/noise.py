@@ -7,8 +7,8 @@ from scipy.optimize import nnls
 from stillwell.core import priors
 from stillwell.core.model import Floats, Indices, Mask
 from stillwell.core.terms import Noise
+from stillwell.units import DAY_S
 
-DAY_S = 86_400
 COVERED, REACHED = np.array(
     [[0.9, 0.99, 0.998], [1.645, 4, 8]]
 )  # the share of the errors that a variance is matched to, so that it allows for moderate tails

@@ -28,7 +28,7 @@ SLOW = 8  # samples over which a lie shows
 
 def candidates(network: Network, meters: Sequence[Meter], critical: Sequence[Meter]) -> list[Meter]:
     """Every place that has no instrument; in a large network, those nearest to the critical tags."""
-    hops = network.hops(network.links[x.index].start if x.on_link else x.index for x in critical)
+    hops = network.hops(x.node(network) for x in critical)
     found = [
         meter(network, "level" if network.nodes[k].kind == "tank" else "pressure", k)
         for k in hops
@@ -37,7 +37,7 @@ def candidates(network: Network, meters: Sequence[Meter], critical: Sequence[Met
     found += [meter(network, "flow", k) for k, link in enumerate(network.links) if link.start in hops]
     taken, names = {each[1:3] for each in meters}, {each.tag for each in meters}
     free = [each for each in found if each[1:3] not in taken and each.tag not in names]
-    return sorted(free, key=lambda x: hops[network.links[x.index].start if x.on_link else x.index])[:MOST_CANDIDATES]
+    return sorted(free, key=lambda x: hops[x.node(network)])[:MOST_CANDIDATES]
 
 
 def cleaned(meters: Sequence[Meter], values: Floats, period_s: float) -> Cleaned:
@@ -51,7 +51,7 @@ def cleaned(meters: Sequence[Meter], values: Floats, period_s: float) -> Cleaned
         (),
         (),
     )
-    return clean(history, {x.tag: Meaning(role="input" if x.measures == "status" else "sensor") for x in meters}, [])[0]
+    return clean(history, {x.tag: Meaning(role=x.role) for x in meters}, [])[0]
 
 
 def _promise(present: Floats, others: Floats, critical: Sequence[int]) -> Floats:

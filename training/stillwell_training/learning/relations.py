@@ -9,13 +9,23 @@ from stillwell.core import priors
 from stillwell.core.model import Floats, Indices
 from stillwell.core.relations import LearnedModel
 from stillwell.core.terms import Coding, Form, Relation, evaluate, forms
+from stillwell.units import DAY_S
 from stillwell_training.learning.history import Cleaned, within
 from stillwell_training.learning.noise import SUMMED, correlation, fit_noise, spread
 from stillwell_training.learning.switches import find_bands, find_brims, find_switches, unseen_pairs
-from stillwell_training.learning.terms import FEWEST_ROWS, Choice, Search, blocks_of, centred, held_out, slowed
+from stillwell_training.learning.terms import (
+    FEWEST_ROWS,
+    Choice,
+    Search,
+    blocks_of,
+    centred,
+    group_of,
+    held_out,
+    slowed,
+)
 
 UNSTEADY = (0.1, 0.3)  # as a share of the target's sd: from physics to habit
-HABIT, HABIT_S = 11.0, 56 * 86_400  # the cost of a change in a habit that has lasted this long
+HABIT, HABIT_S = 11.0, 56 * DAY_S  # the cost of a change in a habit that has lasted this long
 CHANGED = 1.5  # times its usual error, beyond which a relation was another in some era
 STIFF = 0.03  # the weight of the other eras in such a one's slopes
 FAMILIAR = 0.97  # the share of the history whose leverage counts as 1 or less
@@ -133,7 +143,7 @@ def learn_model(history: Cleaned, turn: Indices | None = None) -> LearnedModel:
     coded = Coding.of(np.zeros(len(tags)), np.ones(len(tags)), brims).code(coded)
     is_status, real = np.append(is_status, np.ones(len(brims), bool)), switching
     switching = np.append(switching, np.arange(len(tags), len(is_status)))
-    group = int(np.clip(3600 // period_s, 1, 8))
+    group = group_of(period_s)
     table = forms(coded[1:], coded[:-1])
     found = (
         fit_relation(choice, table, switching, spans[choice.target.tag], quantum[choice.target.tag], history, group)
@@ -178,7 +188,7 @@ def learn_model(history: Cleaned, turn: Indices | None = None) -> LearnedModel:
 
 def gradual_floors(model: LearnedModel, values: Floats) -> Floats:
     """A gradual lie must be several times what the lasting relations are known to be off by, for hours on end."""
-    m, day = len(model.sensors), max(86_400 / model.period_s, 24)
+    m, day = len(model.sensors), max(DAY_S / model.period_s, 24)
     rows = np.where(np.isnan(values), model.typical, values)[:: len(values) // 300 + 1]
     (lasting,) = np.array([each.lasting > priors.LIE for each in model.relations]).nonzero()
     slopes = np.array([np.add(*model.slopes(row))[lasting] for row in rows])

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from stillwell.core.model import Floats
+from stillwell.formats.tables import held_runs
 
 HELD, JUMP = 8, 0.04  # a setting stays for so many samples, and then moves by so much of its range, at the median
 FULL_SCALES, AT_FULL = (
@@ -35,15 +36,15 @@ def counts_up(column: Floats) -> bool:
 
 def is_setting(column: Floats) -> bool:
     """It is held exactly, and moved in jumps. A slow scan holds a sensor always as long, and rounding by one step."""
-    y = column[~np.isnan(column)]
-    (starts,) = np.diff(y, prepend=np.nan).nonzero()
-    if len(starts) < 3:
+    held, runs = held_runs(column)
+    if len(runs) < 3:
         return False
-    runs, held = np.diff(starts, append=len(y)), y[starts]
     scanned = np.mean(np.abs(runs - np.median(runs)) <= 1) > 0.5 and len(np.unique(held)) > 20
     jumps = np.abs(np.diff(held))
     rounded = np.mean(jumps < 1.5 * jumps.min()) > 0.9
-    return bool(np.median(runs[held != 0]) >= HELD and np.median(jumps) > JUMP * np.ptp(y) and not (scanned or rounded))
+    return bool(
+        np.median(runs[held != 0]) >= HELD and np.median(jumps) > JUMP * np.ptp(held) and not (scanned or rounded)
+    )
 
 
 def may_be_setting(name: str, column: Floats) -> bool:

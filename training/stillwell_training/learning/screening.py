@@ -13,6 +13,7 @@ from stillwell.core.relations import LearnedModel
 from stillwell.drift import relation_errors
 from stillwell.errors import listing
 from stillwell.formats.messages import minute
+from stillwell.units import DAY_S
 from stillwell_training.learning.history import Cleaned, usable, within
 from stillwell_training.learning.relations import learn_model
 
@@ -21,8 +22,8 @@ FAR = 3.0  # times the worst of a usual block, beyond which a relation is contra
 LOOSE = 0.15  # share of its sensor's span; a relation that errs by more in a usual block proves nothing
 FEWEST, SHORTEST_S = 5, 6 * 3600  # samples in a contradiction, and its time. Honest plants have shorter upsets
 REPEATED = (12, 24, 48)  # changes in a row that may make a replay; the least that honest blocks do not reach counts
-PAUSE_S, RECURS_S = 12 * 3600, 4 * 86_400  # the longest pause within a stretch, and within a lasting change
-LASTING_S = 2 * 86_400, 10 * 86_400  # a change lasts so long if it goes on to the history's end, and if it does not
+PAUSE_S, RECURS_S = 12 * 3600, 4 * DAY_S  # the longest pause within a stretch, and within a lasting change
+LASTING_S = 2 * DAY_S, 10 * DAY_S  # a change lasts so long if it goes on to the history's end, and if it does not
 MOST_LEFT_OUT = 0.25  # share of the history
 
 

@@ -58,7 +58,7 @@ class Simulation:
 
 
 @dataclass(frozen=True)
-class Recording:
+class Recorded:
     """A stretch of recorded history."""
 
     values: Floats
@@ -72,7 +72,7 @@ class Recording:
         return [Run(self.values[:samples], self.variance)]
 
 
-def split(values: Floats, step: Floats) -> tuple[Recording, Recording]:
+def split(values: Floats, step: Floats) -> tuple[Recorded, Recorded]:
     """The earlier part to learn from, and the later to hold out. `step` is each sensor's resolution."""
     variance, cut = np.append(step**2 / 12, np.zeros(values.shape[1] - len(step))), round(len(values) * (1 - HELD_OUT))
-    return Recording(values[:cut], variance), Recording(values[cut:], variance)
+    return Recorded(values[:cut], variance), Recorded(values[cut:], variance)

@@ -4,6 +4,8 @@ import numpy as np
 
 from stillwell.core.model import Floats, Indices, Mask
 from stillwell.core.terms import Band, Brim, Switch
+from stillwell.formats.tables import held_runs
+from stillwell.units import DAY_S
 
 FEWEST_SWITCHES = 12  # each way
 BLOCKS = 5
@@ -13,7 +15,7 @@ SEEN = 3  # samples in which two statuses must have had a pair of values for it 
 MARGIN = 0.03  # share of a sensor's span, beyond the history's extremes, at which a rule is broken
 SMOOTH = 0.6  # share of its span that a level may move in a sample; a flow moves all of it
 SHARPNESS = 0.25  # share of its span within which a sensor must be at most starts, and at most stops
-ALL_SEASONS_S, BAND = 300 * 86_400, 0.1  # a history so long bounds a level, to within that share of its range
+ALL_SEASONS_S, BAND = 300 * DAY_S, 0.1  # a history so long bounds a level, to within that share of its range
 PATIENCE = np.array([[1.3], [1.2]])  # times the history's longest
 
 
@@ -121,10 +123,8 @@ def patience(readings: Floats) -> Floats:
     """(2, m): the repeated samples, and the changes that repeat an earlier stretch, that honest readings may reach."""
     longest = np.zeros((2, readings.shape[1]))
     for k, column in enumerate(readings.T):
-        y = column[~np.isnan(column)]
-        (changes,) = np.diff(y, prepend=np.nan).nonzero()
-        runs, held = np.diff(changes, append=len(y)), y[changes]
-        longest[0, k] = (runs[held != 0] - 1).max(initial=0) if len(changes) > 1 else np.inf
+        held, runs = held_runs(column)
+        longest[0, k] = (runs[held != 0] - 1).max(initial=0) if len(runs) > 1 else np.inf
         # Stretches of one more run are told apart by numbering the pairs of a stretch and the run after it.
         symbols = np.unique(held + 1j * runs, return_inverse=True)[1]
         stretches, length = symbols, 1

@@ -32,7 +32,7 @@ class Choice:
         return {factor.tag for term in self.terms for factor in term if factor.form}
 
 
-def aligned(X: Floats, eras: Indices) -> Floats:
+def era_aligned(X: Floats, eras: Indices) -> Floats:
     """With each era's mean moved to the last one's, so that a change of the plant asks for no term."""
     if eras[0] == eras[-1]:
         return X
@@ -42,12 +42,20 @@ def aligned(X: Floats, eras: Indices) -> Floats:
     return X
 
 
+def group_of(period_s: float) -> int:
+    """The rows of about an hour."""
+    return int(np.clip(3600 // period_s, 1, 8))
+
+
 def slowed(X: Floats, group: int) -> Floats:
     """With what varies inside each group of rows played down. A lie lasts, so slow errors matter more than noise."""
     whole = len(X) // group * group
-    groups = X[:whole].reshape(whole // group, group, *X.shape[1:])
-    means = groups.mean(axis=1, keepdims=True)
-    return np.concatenate([(means + QUICK * (groups - means)).reshape(X[:whole].shape), X[whole:]])
+    slow = np.array(X, float, order="C")
+    groups = slow[:whole].reshape(whole // group, group, *X.shape[1:])
+    sums = groups.sum(axis=1, keepdims=True)
+    groups *= QUICK
+    groups += (1 - QUICK) / group * sums
+    return slow
 
 
 def centred(X: Floats) -> Floats:
@@ -56,8 +64,9 @@ def centred(X: Floats) -> Floats:
 
 def held_out(X: Floats, y: Floats, blocks: Sequence[slice], group: int = 1) -> list[Floats]:
     """The errors in each block, of a least-squares fit to the others."""
-    scale = np.sqrt(np.mean(X**2, axis=0)) + 1e-300
-    both = np.column_stack([X / scale, y])
+    both = np.empty((len(y), X.shape[1] + 1), order="F")  # by columns, as that is twice as fast
+    both[:, :-1], both[:, -1] = X, y
+    both[:, :-1] /= np.sqrt(np.einsum("ij,ij->j", both, both)[:-1] / len(y)) + 1e-300
     slow = slowed(both, group) if group > 1 else both
     grams = np.array([slow[rows].T @ slow[rows] for rows in blocks])
     others = grams.sum(axis=0) - grams
@@ -155,7 +164,7 @@ class Search:
             terms = self._select(self._table[:, rows], self._eras[rows], target, factors)
         X, y = evaluate(self._table, terms)[every], self._table[target.form, every, sensor]
         if len(y):
-            X, y = aligned(X, self._eras[every]), aligned(y, self._eras[every])
+            X, y = era_aligned(X, self._eras[every]), era_aligned(y, self._eras[every])
         errors = (
             np.concatenate(held_out(X, y, blocks_of(len(y)), self._group)) if len(y) >= FEWEST_ROWS else y - y.mean()
         )
@@ -165,14 +174,14 @@ class Search:
 
     def _select(self, table: Floats, eras: Indices, target: Factor, factors: list[Factor]) -> list[Term]:
         def weighed(X: Floats) -> Floats:
-            return slowed(aligned(X, eras), self._group)
+            return slowed(era_aligned(X, eras), self._group)
 
         y, blocks = weighed(table[target.form, :, target.tag]), blocks_of(table.shape[1])
         floor = self._quantum[target.tag] ** 2 / 12 / self._group
 
         def misfit(X: Floats) -> float:
             """Each block counts alike, so a term must help in most of them. The worst counts twice."""
-            logs = np.log([np.mean(np.abs(errors)) ** 2 + floor for errors in held_out(X, y, blocks)])
+            logs = np.log([(np.abs(errors).sum() / len(errors)) ** 2 + floor for errors in held_out(X, y, blocks)])
             return float((logs.sum() + logs.max()) / (len(logs) + 1))
 
         plain = evaluate(table, [(factor, ONE) for factor in factors])

@@ -12,6 +12,7 @@ from stillwell.core.jumps import onsets
 from stillwell.core.model import Floats, Model, dense
 from stillwell.core.scenes import Context, follow, set_scene
 from stillwell.core.values import Sample
+from stillwell.units import DAY_S
 
 GROWTH, MARGIN = 1.2, 2.0  # a factor on the history's evidence, and nats on top: later time will give a little more
 OVERLAP = 1.0  # nats that come off the log of the number of tests, as neighbouring samples are not independent
@@ -31,7 +32,7 @@ def _despiked(values: Floats, m: int) -> Floats:
 
 def honest_evidence(model: Model, values: Floats) -> list[Floats]:
     """For each day or so, the most that each fault of the bank had, in a filter that believes every reading."""
-    m, length, peaks = len(model.sensors), model.samples(86_400, 96, 400), list[Floats]()
+    m, length, peaks = len(model.sensors), model.samples(DAY_S, 96, 400), list[Floats]()
     explanation, context, none = Explanation.start(model), Context.start(model), np.zeros(m, bool)
     faults, vague = model.faults, np.full(model.faults.courses.shape[1], 1e-12)
     for t, row in enumerate(dense(_despiked(values, m))):
@@ -56,7 +57,7 @@ def caution_for(model: Model, peaks: Sequence[Floats], alarms_a_month: float) ->
     cost alike, and so favours no explanation.
     """
     faults, spans = model.faults, spans_of(model)[:, None]
-    tests = 30 * 86_400 / model.period_s * len(model.sensors)
+    tests = 30 * DAY_S / model.period_s * len(model.sensors)
     costs = np.full((len(spans), faults.courses.shape[1]), min(np.log(tests) - OVERLAP, priors.LIE))
     if peaks:
         ranked = np.sort(peaks, axis=0)[::-1]

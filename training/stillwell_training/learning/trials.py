@@ -19,10 +19,11 @@ from stillwell.core.zoned import AnyDetector
 from stillwell.core.zones import zones_of
 from stillwell.formats.bundle import LOCALIZER
 from stillwell.localizer import as_function, make_detector, shipped_networks
+from stillwell.units import DAY_S
 from stillwell_training.learning.episodes import Episodes
 from stillwell_training.learning.sources import Run, Source
 
-MONTH_S = 30 * 86_400
+MONTH_S = 30 * DAY_S
 USUAL_SENSORS = 60  # a larger plant gets fewer samples, as each costs more
 PLAIN = 3.0  # noise units, beyond which a lie counts as an attack that should be caught
 
@@ -62,7 +63,7 @@ class Job:
     @property
     def length(self) -> int:
         """Of an episode."""
-        return min(self.model.samples(5 * 86_400, 120, 240), self.samples)
+        return min(self.model.samples(5 * DAY_S, 120, 240), self.samples)
 
 
 def attack(job: Job) -> tuple[Examples, list[bool]]:

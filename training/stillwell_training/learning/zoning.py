@@ -10,6 +10,7 @@ from stillwell.core.model import Floats, Indices
 from stillwell.core.relations import LearnedModel
 from stillwell.core.terms import Brim, Switch
 from stillwell.core.zones import renumbered
+from stillwell.units import DAY_S
 from stillwell_training.learning.history import Cleaned
 
 MOST_OWN, MOST_BORROWED = 32, 12  # tags of a zone
@@ -32,7 +33,7 @@ def _surprises(values: Floats, times: Floats) -> Floats:
     Far parts of a plant share the first, and any two trends agree by chance.
     """
     changes, hours = np.nan_to_num(np.diff(values, axis=0).astype(np.float32)).T, times[1:] // 3600 % 24
-    for hour in np.unique(hours) if np.ptp(times) > 3 * 86_400 else ():
+    for hour in np.unique(hours) if np.ptp(times) > 3 * DAY_S else ():
         changes[:, hours == hour] -= changes[:, hours == hour].mean(axis=1, keepdims=True)
     poles = np.vecdot(changes[:, 1:], changes[:, :-1]) / (np.vecdot(changes, changes) + 1e-30)
     left = changes[:, 1:] - poles.clip(min=0)[:, None] * changes[:, :-1]

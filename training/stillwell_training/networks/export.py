@@ -18,9 +18,7 @@ def prepare_torch(seed: int) -> None:
     torch.set_num_threads(1)  # the networks are too small to gain from more, and other processes need the cores
 
 
-def export(
-    network: torch.nn.Module, example: dict[str, torch.Tensor], free: Mapping[str, tuple[int, ...]] | None = None
-) -> bytes:
+def export(network: torch.nn.Module, example: dict[str, torch.Tensor], free: Mapping[str, tuple[int, ...]]) -> bytes:
     """`example` names the inputs, and `free` their axes of one common, free length.
 
     Raises if onnxruntime and torch disagree on the example.
@@ -34,7 +32,7 @@ def export(
             network.eval(),
             arguments,
             input_names=list(example),
-            dynamic_shapes=[dict.fromkeys(free[name], batch) for name in example] if free else None,
+            dynamic_shapes=[dict.fromkeys(free[name], batch) for name in example],
             external_data=False,
             optimize=False,  # keeps the weights' names, for `import_weights`; onnxruntime optimizes on loading
             verbose=False,

@@ -4,6 +4,7 @@ import numpy as np
 
 from stillwell.core.linear import LinearModel
 from stillwell.core.model import Floats
+from stillwell.units import DAY_S
 from stillwell_sim.plant import Random
 from stillwell_training.learning.episodes import log_uniform
 from stillwell_training.learning.history import Cleaned
@@ -43,7 +44,7 @@ def _demands(length: int, count: int, per_day: int, rng: Random) -> Floats:
 def random_town(length: int, rng: Random) -> Cleaned:
     """A chain of tanks, each filled from the one before by a pump that its level starts and stops."""
     n, period = int(rng.integers(2, 6)), float(rng.choice([300, 900, 3600]))
-    demands = _demands(length, n, round(86_400 / period), rng) * (mean := rng.uniform(5, 15, n))
+    demands = _demands(length, n, round(DAY_S / period), rng) * (mean := rng.uniform(5, 15, n))
     rated = 2.2 * mean[::-1].cumsum()[::-1]
     area = rated * rng.uniform(2, 6, n) * 3600 / period  # so that a pump alone would fill it a metre in some hours
     lift, loss = rng.uniform(15, 50, n), rng.uniform(1, 6, (2, n)) / rated**2

@@ -13,7 +13,8 @@ from stillwell.formats.files import blaming
 from stillwell.formats.history.options import NAME_THEM, Options
 from stillwell.formats.history.series import Export, Series, canonical, read_export, spell
 from stillwell.formats.history.times import DAY, SECOND, Micros
-from stillwell.formats.totals import HOUR_S, Totalizer
+from stillwell.formats.totals import Totalizer
+from stillwell.units import HOUR_S
 
 MOST_VALUES = 120_000_000  # samples times tags: over two years of 100 tags at one minute
 JITTER = 0.15  # periods by which a regular reading may be off its time

@@ -44,7 +44,7 @@ def _is_reading(cell: str) -> bool:
     return bool(found and (not found["unit"] or " " in cell or is_unit(found["unit"]))) or cell.lower() in WORDS
 
 
-class Layout:
+class SheetLayout:
     """Raises ValueError if the columns are not clear."""
 
     def __init__(self, sheet: Sheet, options: Options, known: Collection[str]) -> None:

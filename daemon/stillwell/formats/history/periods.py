@@ -8,12 +8,13 @@ import polars as pl
 from stillwell.formats.history.options import Options
 from stillwell.formats.history.times import DAY, SECOND, parse_times, to_utc
 from stillwell.formats.logbook import Period
+from stillwell.units import DAY_S
 
 UNITS = {
     name: seconds
     for names, seconds in (
         ("s sec secs second seconds", 1), ("m min mins minute minutes", 60), ("h hr hrs hour hours", 3600),
-        ("d day days", 86_400), ("w wk week weeks", 604_800),
+        ("d day days", DAY_S), ("w wk week weeks", 604_800),
     )
     for name in names.split()
 }  # fmt: skip
@@ -28,7 +29,9 @@ def parse_moment(text: str, zone: str | None, is_end: bool = False) -> float:
     if at is None:
         raise ValueError("write it as 2026-03-01, or 2026-03-01T14:30")
     at += (DAY - 1) * (is_end and len(text) <= 10)
-    return float((to_utc(pl.Series([at]), zone)[0] or at if zone and not zoned else at) / SECOND)
+    if zone and not zoned and (at := to_utc(pl.Series([at]), zone)[0]) is None:
+        raise ValueError(f"the clocks skipped {text} in {zone}; give a time before or after it")
+    return float(at / SECOND)
 
 
 def parse_period(first: str | None, last: str | None, zone: str | None) -> Period:

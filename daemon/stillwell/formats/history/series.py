@@ -16,7 +16,7 @@ from stillwell.core.model import Floats, Mask
 from stillwell.errors import listing
 from stillwell.formats.files import blaming
 from stillwell.formats.history.containers import tables_in
-from stillwell.formats.history.layouts import Column, Layout
+from stillwell.formats.history.layouts import Column, SheetLayout
 from stillwell.formats.history.numbers import decimal_marks, parse_numbers
 from stillwell.formats.history.options import NAME_THEM, Options
 from stillwell.formats.history.sheet import NoTable, Sheet, read_sheet
@@ -89,7 +89,7 @@ def _sheets(paths: Sequence[Path], known: Collection[str], notes: list[str]) -> 
 def _pieces(
     place: str, sheet: Sheet, options: Options, names: dict[str, str] | None, export: Export
 ) -> Iterator[_Piece]:
-    layout = Layout(sheet, options, names or ())
+    layout = SheetLayout(sheet, options, names or ())
     marks = decimal_marks([cell for i in range(len(sheet.header)) for cell in sheet.glance(i)[:50]])
     for column in layout.columns():
         tag, zone = column.tag.removesuffix(RATE_MARK), zone_in(column.time_heading, sheet.title, options.timezone)

@@ -10,9 +10,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stillwell.formats.history.options import DateOrder, Options
+from stillwell.units import DAY_S
 
 Micros = NDArray[np.int64]
-SECOND, DAY = 10**6, 86_400 * 10**6
+SECOND, DAY = 10**6, DAY_S * 10**6
 
 MONTHS = {name: f"{n:02}" for n, names in enumerate(
     ("jan", "feb", "mar mär", "apr", "may mai", "jun", "jul", "aug", "sep", "oct okt", "nov", "dec dez"), 1
@@ -63,7 +64,7 @@ def _from_numbers(numbers: pl.Series) -> tuple[pl.Series, bool]:
     """Spreadsheet days, which are local, or seconds to nanoseconds since 1970."""
     low, high = np.nanmin(numbers.to_numpy()), np.nanmax(numbers.to_numpy())
     if SPREADSHEET_DAYS[0] < low and high < SPREADSHEET_DAYS[1]:
-        return ((numbers - SPREADSHEET_EPOCH) * 86_400).round(2) * SECOND, False
+        return ((numbers - SPREADSHEET_EPOCH) * DAY_S).round(2) * SECOND, False
     return numbers * next((scale for limit, scale in ((1e11, 1e6), (1e14, 1e3), (1e17, 1)) if high < limit), 1e-3), True
 
 
