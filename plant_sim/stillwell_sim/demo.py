@@ -26,10 +26,12 @@ class Narrator:
         self._round = round(demo.round_s / emulator.model.period_s)
         self._truth: deque[Scan] = deque(maxlen=self._round)
         self._next_line = self._line = self._round // LINES_IN_ROUND
+        self._next_round = math.inf  # until the daemon is heard, which takes some seconds with the embedded broker
 
     def scanned(self, scan: Scan) -> None:
         falsifier, round_s = self._emulator.process.falsifier, self._demo.round_s
-        if scan.number % self._round == 0:
+        if scan.number >= self._next_round:
+            self._next_round = scan.number + self._round
             self._story, attack = next(self._script)
             falsifier.add(AttackSpec.model_validate({**attack, "start_s": 0.2 * round_s, "duration_s": 0.5 * round_s}))
         if self._truth and scan.attacked.any() != self._truth[-1].attacked.any():
@@ -49,6 +51,7 @@ class Narrator:
             self._say(f"ALARM {message['event']}: {message['alarm']} {names}")
         elif kind == "estimate":
             number = self._emulator.scan_at(message["time"])
+            self._next_round = number if math.isinf(self._next_round) else self._next_round
             back = self._truth[-1].number - number
             state = message["states"][self._demo.shown]
             if number >= self._line and message.get("advice", self._advice) != self._advice:

@@ -27,12 +27,14 @@ class Gateway:
         self._devices = {name: device for name, device in site.modbus.items() if device.port == port}
         self._tags = {name: tag for name, tag in site.read(ModbusTag).items() if tag.device in self._devices}
         self._scans: dict[str, Frame] = {}
+        self._scanned = asyncio.Event()
         self.rtu = any(device.rtu for device in self._devices.values())
 
     def show(self, frame: Frame) -> None:
         for name in self._devices:
             if name not in self._scans or not self._faults.on("frozen", name):
                 self._scans[name] = frame
+        self._scanned.set()
 
     def _words(self, name: str, tag: ModbusTag, raw: float) -> list[int] | None:
         if self._faults.sentinel(name) or math.isnan(raw):
@@ -55,7 +57,8 @@ class Gateway:
             return self._command(self._commands, request)
         if function not in FUNCTIONS.values():
             return ExcCodes.ILLEGAL_FUNCTION
-        names = [name for name, device in self._devices.items() if device.unit == unit and name in self._scans]
+        await self._scanned.wait()  # a daemon that starts a moment before the plant must not find it dead
+        names = [name for name, device in self._devices.items() if device.unit == unit]
         if not names or any(self._faults.on("dead", name) for name in names):
             return None
         if not (place := asked(function, request)):

@@ -79,7 +79,7 @@ def test_the_daemon_connects_only_where_its_site_file_says_and_leaves_a_will(tmp
 
 def test_the_demo_shows_an_attack_being_named_and_leaves_no_process(tmp_path):
     with subprocess.Popen(
-        [*STILLWELL, "demo", "--seconds", "6"], stdout=subprocess.PIPE, text=True, cwd=tmp_path
+        [*STILLWELL, "demo", "--seconds", "8"], stdout=subprocess.PIPE, text=True, cwd=tmp_path
     ) as demo:
         first = demo.stdout.readline()
         children = psutil.Process(demo.pid).children(recursive=True)
@@ -87,7 +87,7 @@ def test_the_demo_shows_an_attack_being_named_and_leaves_no_process(tmp_path):
     assert demo.returncode == 0
     assert len(children) == 2
     assert not any(child.is_running() for child in children)
-    assert "ATTACK starts on L4 P2_4 P3_4 P4_5 P4_6" in output
+    assert output.index("  good\n") < output.index("ATTACK starts on L4 P2_4 P3_4 P4_5 P4_6")
     true, unprotected, protected = map(
         float, re.findall(r"s +(\S+) +(\S+) +(\S+) +\w+ +L4 P2_4 P3_4 P4_5 P4_6", output)[-1]
     )

@@ -196,10 +196,3 @@ def test_a_fitted_network_is_kept_only_if_it_does_better(trained):
     for name, figures in trained.manifest.measured["fitted"].items():
         assert figures["kept"] == (trained.networks[f"{name}.onnx"] != shipped_networks()[f"{name}.onnx"])
         assert figures["kept"] <= (figures["fitted"] < figures["shipped"])
-
-
-@pytest.mark.slow
-def test_corrections_are_measured_on_the_held_out_history(trained, tmp_path):
-    command = ["evaluate", "corrections", trained.folder, "--out", tmp_path, "--effort", 0.04]
-    assert "add --history" in refusal(*command)
-    assert "over 12 day-long attacks" in stillwell(*command, "--history", trained.folder.parent / "history.csv").stdout

@@ -6,10 +6,10 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from stillwell.core.advice import Advice, Advisor
-from stillwell.core.model import Model
+from stillwell.core.model import Floats, Model
 from stillwell.core.values import Alarm, Verdict, suspects_in
 from stillwell.formats.bundle import Bundle
 from stillwell.formats.logbook import Maintenance
@@ -36,6 +36,15 @@ class Sampling(Protocol):
     def faults(self) -> Mapping[str, str]: ...
 
 
+class Point(NamedTuple):
+    """What the trends draw of a verdict."""
+
+    time: float
+    measured: Floats
+    expected: Floats
+    margin: Floats
+
+
 @dataclass
 class Board:
     site: Site
@@ -56,7 +65,7 @@ class Board:
     readings: dict[str, float] = field(default_factory=dict)  # the latest of every tag
     shown: dict[str, float] = field(default_factory=dict)  # and of the HMI's copies
     latest: Verdict | None = None
-    trend: deque[Verdict] = field(default_factory=lambda: deque(maxlen=TREND_POINTS))
+    trend: deque[Point] = field(default_factory=lambda: deque(maxlen=TREND_POINTS))
     moment: deque[Verdict] = field(default_factory=deque)  # the last few, among which the page passes over a gap
     read_at: float | None = None  # the last sample that had a reading
     _beats: int = 0
@@ -70,7 +79,7 @@ class Board:
         self.latest, self.alarms = verdict, verdict.alarms
         self._advice = self.advisor.step(verdict) if self.advisor else Advice.FALLBACK
         if self.samples % self.model.samples(TREND_STEP_S, 1, 1000) == 0:
-            self.trend.append(verdict)
+            self.trend.append(Point(verdict.sample.time, verdict.sample.values, verdict.expected, verdict.margin))
         self.moment.append(verdict)
         while len(self.moment) > (self.model.period_s < BLINK_S) * self.model.samples(BLINK_S / 10, 2, 50) + 1:
             self.moment.popleft()

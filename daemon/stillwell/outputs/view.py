@@ -59,11 +59,11 @@ class _Tags:
 
 def _trend(board: Board, tags: _Tags, name: str) -> Message:
     model, past, i = board.model, board.trend, tags.index[name]
-    expected, margin = (np.array([getattr(verdict, key)[i] for verdict in past]) for key in ("expected", "margin"))
+    expected, margin = (np.array([getattr(point, key)[i] for point in past]) for key in ("expected", "margin"))
     witnesses = model.witnesses(i).tolist()
     return tags.told(name) | {
         "past": {
-            "measured": [known(verdict.sample.values[i]) for verdict in past],
+            "measured": [known(point.measured[i]) for point in past],
             "expected": list(map(known, expected.clip(*model.limits[:, i]).tolist())),
             "margin": list(map(known, margin.tolist())),
         },
@@ -134,6 +134,6 @@ def view(board: Board, chosen: Sequence[str], find: str = "") -> Message:
             }
             for i, name in states[:MOST_TAGS]
         ],
-        "times": [past.sample.time for past in board.trend],
+        "times": [point.time for point in board.trend],
         "trends": [_trend(board, tags, name) for name in trends],
     }
