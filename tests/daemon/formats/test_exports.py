@@ -14,8 +14,8 @@ import xlsxwriter
 
 from helpers import TANKS, refusal, stillwell
 from stillwell.errors import BadInput
-from stillwell.formats.files import read_text
-from stillwell.formats.history import containers
+from stillwell.formats.files import fold, read_text
+from stillwell.formats.history import containers, layouts
 from stillwell.formats.history.grid import read_history
 from stillwell.formats.history.options import Options
 from stillwell.formats.tables import write_readings
@@ -326,3 +326,12 @@ def test_no_command_overwrites_a_users_file_and_each_replaces_its_own(tmp_path):
     ):
         assert "another name" in (message := refusal(*command)) or "holds other files" in message
     assert theirs.read_bytes() == (tmp_path / "out/run.csv").read_bytes() == before
+
+
+def test_the_work_on_a_wide_header_grows_only_with_its_columns(tmp_path, monkeypatch):
+    folded, names = [], [f"flow {k}" for k in range(200)]
+    monkeypatch.setattr(layouts, "fold", lambda text: folded.append(text) or fold(text))
+    rows = [["time", *names], *([f"2026-03-01 0{hour}:00", *["1.5"] * 200] for hour in range(3))]
+    (tmp_path / "wide.csv").write_text("\n".join(map(",".join, rows)))
+    assert read_history([tmp_path / "wide.csv"], Options(), None, None).tags == tuple(names)
+    assert 200 < len(folded) < 2000

@@ -1,7 +1,8 @@
 """Finds each tag's times, values and flags from what a sheet's columns hold. Headings settle ties."""
 
 import re
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
@@ -226,23 +227,23 @@ class SheetLayout:
         paired = len(starts) > 1 and 4 * len(starts) >= len(header)
         stems, values, graded = [SUFFIX.sub("", name) for name in header], dict[int, str](), dict[int, int]()
         all_have_one = 2 * sum(word.endswith("status") for word in self._words) >= max(len(self._others) - 1, 4)
+        named, counts = self._named(given, "--quality-column"), Counter(self._words)
+        by_name: dict[str, list[int]] = defaultdict(list)
         for i in (i for i in range(len(header)) if i not in times):
-            stem, cells, last = flags.SUFFIX.sub("", header[i]), sheet.glance(i), max(values, default=None)
-            owners = [j for j in values if stem and fold(stem) in (fold(stems[j]), self._words[j])]
+            stem, cells, last = flags.SUFFIX.sub("", header[i]), sheet.glance(i), next(reversed(values), None)
+            owners = by_name[fold(stem)] if stem else []
             # "Pump status" may well be a tag, unless every column has one.
             is_tag = self._words[i].endswith("status") and _mostly(cells, _is_reading) and not all_have_one
             says = stem != header[i] and (owners or not stem) and not (is_tag or given == "none")
             shows = flags.look_like_flags(cells) and (stem != header[i] or whole(cells[0]) is None)
-            if (
-                last is not None
-                and self._words[i] not in self._known
-                and (says or shows or [i] == self._named(given, "--quality-column"))
-            ):
-                lone = not stem and self._words.count(self._words[i]) == 1
+            if last is not None and self._words[i] not in self._known and (says or shows or [i] == named):
+                lone = not stem and counts[self._words[i]] == 1
                 graded |= dict.fromkeys(owners or (values.keys() - graded.keys() if lone else [last]), i)
                 values |= {j: stems[j] for j in owners if stems[j]}
             elif paired or header[i]:
                 values[i] = (stems[i] or stems[i - 1]) if paired else header[i]
+                for name in {fold(stems[i]), self._words[i]}:
+                    by_name[name].append(i)
         name, count = Counter(values.values()).most_common(1)[0] if values else ("", 0)
         if count != 1:
             raise ValueError(f"the header names {f'{name!r} {count} times' if count else 'no tag'}; {NAME_THEM}")
@@ -251,8 +252,9 @@ class SheetLayout:
             "its own times" if paired else f"the time in {self._heading(self._time[0])}"
         )
         self.told += f", and flags for {len(graded)}" * bool(graded)
+        ordered = sorted(times)
         for i, tag in values.items():
-            time = max(j for j in times if j < i or j == min(times)) if paired else self._time[0]
+            time = ordered[max(bisect_left(ordered, i) - 1, 0)] if paired else self._time[0]
             column, unit = sheet.column(i), "".join(sheet.units[i : i + 1]).strip("[]() -")
             sparse = not paired and 2 * column.count() <= times[time].count()
             yield Column(tag, self._rows(time, column, graded.get(i)), self._time_heading(time), unit, sparse)
