@@ -22,12 +22,6 @@ def bundle():
     return read_bundle(TANKS)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def compiled():
-    """Or the first daemon would keep its test waiting."""
-    compile_for(read_bundle(TANKS).model)
-
-
 @pytest.fixture(scope="session")
 def town_bundle(tmp_path_factory, worker_id):
     """Learned once, by whichever worker needs it first."""

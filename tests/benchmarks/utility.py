@@ -27,7 +27,8 @@ WEEK, HONEST, ROUND, LIES = 2016, 288, 36, 20
 def write_rehearsal(folder, tags, values, liars):
     waterworks.export(folder / "later.csv", values, tags, 300)
     lines = ['name = "utility"', 'bundle = "bundle"']
-    lines += [f'modbus.rtu{k}.host = "rtu{k}.example"' for k in range(len(tags) // 250 + 1)]
+    counter = 'counter = { table = "input", address = 500, type = "uint32" }, counts_samples = true'
+    lines += [f'modbus.rtu{k} = {{ host = "rtu{k}.example", {counter} }}' for k in range(len(tags) // 250 + 1)]
     for k, tag in enumerate(tags):
         lines += [
             f'tags.{tag} = {{ device = "rtu{k // 250}", table = "input", address = {2 * (k % 250)}, type = "float32" }}'

@@ -1,0 +1,9 @@
+import pytest
+
+from stillwell.localizer import compile_for
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled(bundle):
+    """Or the first daemon would keep its test waiting."""
+    compile_for(bundle.model)
