@@ -45,6 +45,10 @@ class Tape:
         runs["last"], runs["habit"] = np.nan, 1
         return cls(np.full((m, TAPE), np.nan, np.float32), 0, runs)
 
+    def latest(self, sensor: int, count: int) -> Floats:
+        """Its last readings, the oldest first."""
+        return np.asarray(np.roll(self.past[sensor], -self.count)[-count:], float)
+
     def watch(self, values: Floats, patience: Floats) -> tuple[Mask, Floats]:
         """Which sensors are copies, and for how many samples.
 

@@ -164,6 +164,7 @@ class Detector:
             copied, last = memory.tape.watch(nothing.values, self._patience)[0], memory.beam[0]
             scene = set_scene(model, memory.context, nothing._replace(time=time - left * model.period_s), copied, last)
             memory.beam = self._track(scene)
+            memory.lies.add(scene.readings)
             follow(model, memory.context, scene, last, memory.beam[0])
         if count > 2 * HORIZON:
             memory.beam = [aged(model, scene, each, count - 2 * HORIZON) for each in memory.beam]
@@ -210,9 +211,9 @@ class Detector:
             memory.fit += (misfit - memory.fit) / min(self._fit_span, scene.age + 100)
         memory.unprotected, memory.values = model.trusting(memory.unprotected, scene, memory.values), scene.values
 
-        memory.lies.add(scene.readings, np.where(found.kept, found.expected, found.corrected))
+        memory.lies.add(np.where(found.kept, found.expected, found.corrected))
         if self._diagnoser:
-            diagnose(memory.lies, self._diagnoser, memory.alarms.latches[0, :m], scene, model.unit)
+            diagnose(memory.lies, memory.tape, self._diagnoser, memory.alarms.latches[0, :m], scene, model.unit)
         if some(copied):
             memory.lies.kinds[memory.tape.runs["frozen"]] = LIES.index(Lie.FROZEN)
             memory.lies.kinds[memory.tape.runs["replayed"]] = LIES.index(Lie.REPLAYED)

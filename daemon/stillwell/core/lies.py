@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stillwell.core.alarms import Latches
-from stillwell.core.copies import Ring
+from stillwell.core.copies import TAPE, Ring, Tape
 from stillwell.core.model import Floats, Model, Scene, some
 from stillwell.core.values import Codes, Lie
 
@@ -21,7 +21,7 @@ UNKNOWN = LIES.index(Lie.UNKNOWN)
 
 def watch_span(model: Model) -> int:
     """The samples from a lie's onset over which its kind is judged. As many before it are kept too."""
-    return model.samples(2 * 86_400, 48, 512)
+    return model.samples(2 * 86_400, 48, TAPE // 2)
 
 
 def _misfit(target: Floats, column: Floats) -> float:
@@ -71,7 +71,7 @@ def describe(measured: Floats, expected: Floats, onset: int, unit: float) -> Flo
 
 @dataclass(slots=True)
 class LieMemory:
-    past: Ring  # (2 spans, 2, m): a ring of what was measured and what was expected
+    past: Ring  # (2 spans, m): what was expected. The tape has what was measured
     count: int
     onsets: Floats  # for each named sensor, the count at which its lie began; NaN for the others
     kinds: Codes  # places in LIES
@@ -81,19 +81,15 @@ class LieMemory:
     def start(cls, model: Model) -> "LieMemory":
         m = len(model.sensors)
         return cls(
-            np.full((2 * watch_span(model), 2, m), np.nan, np.float32),
-            0,
-            np.full(m, np.nan),
-            np.full(m, UNKNOWN, np.int8),
+            np.full((2 * watch_span(model), m), np.nan, np.float32), 0, np.full(m, np.nan), np.full(m, UNKNOWN, np.int8)
         )
 
-    def add(self, measured: Floats, expected: Floats) -> None:
-        row = self.past[self.count % len(self.past)]
-        row[0], row[1] = measured, expected
+    def add(self, expected: Floats) -> None:
+        self.past[self.count % len(self.past)] = expected
         self.count += 1
 
 
-def diagnose(memory: LieMemory, diagnoser: Diagnoser, latches: Latches, scene: Scene, unit: Floats) -> None:
+def diagnose(memory: LieMemory, tape: Tape, diagnoser: Diagnoser, latches: Latches, scene: Scene, unit: Floats) -> None:
     """Judge a sensor when it is named, then all at once a few times more, so that updates are few."""
     span, named = len(memory.past) // 2, latches["active"]
     look, unjudged = memory.count // (span // LOOKS), np.isnan(memory.onsets)
@@ -103,8 +99,8 @@ def diagnose(memory: LieMemory, diagnoser: Diagnoser, latches: Latches, scene: S
     memory.onsets = np.where(fresh, memory.count - 1 - ages, np.where(named, memory.onsets, np.nan))
     memory.kinds[~named] = UNKNOWN
     due, memory.look = fresh if look == memory.look else named, look
-    for sensor in np.flatnonzero(due & (memory.count - memory.onsets <= span)):
-        measured, expected = np.roll(memory.past[:, :, sensor], -memory.count, axis=0).T.astype(float)
+    for sensor in np.flatnonzero(due & (memory.count - memory.onsets <= span)).tolist():
+        measured, expected = tape.latest(sensor, 2 * span), np.roll(memory.past[:, sensor], -memory.count).astype(float)
         onset = 2 * span - round(memory.count - memory.onsets[sensor])
         if (description := describe(measured, expected, onset, unit[sensor])) is not None:
             (chances,) = diagnoser(description[None])

@@ -31,8 +31,8 @@ spec:
           # A stuck daemon must still be scraped, so that its alert fires.
           readinessProbe: { tcpSocket: { port: http } }
           resources:
-            requests: { cpu: 50m, memory: 256Mi }
-            limits: { cpu: "1", memory: 512Mi }
+            requests: { cpu: 50m, memory: 320Mi }
+            limits: { cpu: "1", memory: 768Mi } # the first start compiles
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
