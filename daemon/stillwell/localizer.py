@@ -7,6 +7,7 @@ from importlib.resources import files
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from stillwell.core.alarms import LATCH, update_latches
 from stillwell.core.detector import Detector
@@ -47,6 +48,8 @@ def as_function(network: bytes) -> Callable[..., Floats]:
 
 
 def make_detector(model: Model, tuning: Tuning, networks: Mapping[str, bytes]) -> AnyDetector:
+    """The process uses one BLAS thread from then on. More would be far slower wherever another core is busy."""
+    threadpool_limits(1)
     networks, kind = shipped_networks() | dict(networks), ZonedDetector if len(zones_of(model)) > 1 else Detector
     return kind(model, tuning, as_function(networks[LOCALIZER]), as_function(networks[DIAGNOSER]))
 

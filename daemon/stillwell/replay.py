@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from stillwell.core.pruning import Rule
 from stillwell.core.values import Sample, Verdict
 from stillwell.core.zoned import AnyDetector
@@ -68,7 +66,7 @@ def replay(
     """Write a result for every file, or for none."""
     model, fresh = bundle.model, load_detector(bundle, rule)
     _check_targets(paths, out, report)
-    with staging(out) as scratch, threadpool_limits(1):
+    with staging(out) as scratch:
         for path in paths:
             if path.suffix.lower() == ".json":
                 (detector, verdicts), notes = _resume(bundle, rule, path), []

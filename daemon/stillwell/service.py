@@ -7,8 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from stillwell.core.values import AlarmKind, Sample
 from stillwell.errors import BadInput, Unavailable, listing
 from stillwell.field.acquisition import Acquisition
@@ -119,7 +117,6 @@ class Service:
 
 async def run(path: Path, forget_alarms: bool = False) -> None:
     """Run the daemon until cancelled."""
-    threadpool_limits(1)  # the matrices are small, and the HMI needs the other cores
     hang_up = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hang_up.set)
     await Service(path).run(hang_up, forget_alarms)

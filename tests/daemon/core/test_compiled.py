@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import waterworks
 from helpers import TANKS, judge, tanks_run
@@ -50,6 +51,12 @@ def python(*arguments, **environment):
 def test_no_live_sample_waits_for_the_compiler(town_bundle):
     for folder in (TANKS, town_bundle.folder):
         assert python(LIFE, folder) == ["sensor_inconsistent"]
+
+
+def test_a_detector_runs_on_one_thread(bundle):
+    with threadpool_limits(2):
+        load_detector(bundle)
+        assert {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"} == {1}
 
 
 def test_a_cache_that_is_damaged_or_cannot_be_made_costs_only_time(tmp_path):
