@@ -42,10 +42,10 @@ class Rig:
 async def rigged(
     emulator: Emulator, embedded_broker: bool = False, http: Address | None = None, registers: Address | None = None
 ) -> AsyncIterator[Rig]:
-    compile_for(emulator.model)  # here, where the user is told of the wait
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stillwell-")))
         broker = LocalBroker(folder, embedded_broker)
+        compile_for(emulator.model)  # here, where the user is told of the wait
         await emulator.listen(stack, 0, broker, telemetry=False)
         http, site, log = http or free_address(), folder / "site.toml", folder / "daemon.log"
         write_site(site, settings := emulator.site(http, registers, folder))

@@ -106,11 +106,8 @@ class Detector:
             model.samples(priors.BROKEN_S, 2, 1000),
             model.samples(FIT_SPAN_S, 100, 100_000),
         )
-        self._told: tuple[bytes, Memory | None, tuple[Alarm, ...]] = (
-            b"",
-            None,
-            (),
-        )  # the last alarms, after their source
+        # What the alarms were last made from, and those alarms.
+        self._told: tuple[bytes, Memory | None, tuple[Alarm, ...]] = b"", None, ()
         self.rivals: Sequence[Explanation] = ()  # at the last sample, the best first; only to tell people why
         self.restart()
 

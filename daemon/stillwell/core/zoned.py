@@ -16,7 +16,7 @@ from stillwell.core.tuning import Tuning
 from stillwell.core.values import DETECTED, Alarm, AlarmKind, Quality, Sample, Verdict
 from stillwell.core.zones import Zone, zones_of
 
-MOST_REMEMBERED = 1000  # sensors. Of a larger plant only the alarms are saved, as all would take 30 kB for each
+MOST_REMEMBERED = 1000  # sensors. Of a larger plant only the alarms are saved, as all would take over 20 kB for each
 BY_SENSOR = (
     "estimate", "sd", "qualities", "unprotected", "expected", "bound", "margin", "sensor_qualities", "corrected",
     "safe", "kept",
