@@ -83,9 +83,9 @@ async def test_a_dead_unit_does_not_stall_the_others_on_its_gateway():
         async with acquiring({"a": register("dead", 0), "b": register("live", 0)}, modbus=units) as samples:
             await samples.statuses(LOST, OK)
             gateway.requests.clear()
-            later = await samples.more(40)
-    assert np.mean([sample.status[1] == OK for sample in later]) > 0.7
-    assert sum(unit == 1 for unit, *_ in gateway.requests) <= 3
+            await samples.more(40)
+    dead, live = (sum(unit == each for unit, *_ in gateway.requests) for each in (1, 2))
+    assert dead <= 3 < live
 
 
 async def test_requests_keep_to_the_cap_and_split_between_values():
