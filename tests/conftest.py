@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 import waterworks
 from helpers import TANKS, stillwell
 from live import Mosquitto
-from stillwell.formats.bundle import read_bundle
-from stillwell.localizer import compile_for, load_detector
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import compile_for, load_detector
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -10,12 +10,12 @@ import numpy as np
 from paho.mqtt.publish import single
 
 from helpers import random_model
+from stillwell.config.site import Site
 from stillwell.core.values import Status
 from stillwell.field.acquisition import Acquisition
 from stillwell.field.assembler import Assembler
 from stillwell.field.subscription import Received
 from stillwell.field.timeline import Timeline
-from stillwell.formats.site import Site
 
 PERIOD_S = 0.05
 

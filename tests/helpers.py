@@ -10,10 +10,10 @@ import pytest
 from click.testing import CliRunner
 
 from stillwell.cli import main
-from stillwell.core.linear import LinearModel
 from stillwell.core.values import Sample
-from stillwell_sim.plants import BUNDLES
-from stillwell_sim.tanks import tanks_plant
+from stillwell.detectors.given.linear import LinearModel
+from stillwell_sim.plants.built_in import BUNDLES
+from stillwell_sim.plants.tanks import tanks_plant
 
 TANKS = BUNDLES / "tanks"
 

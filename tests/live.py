@@ -11,7 +11,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from prometheus_client.parser import text_string_to_metric_families
 
 from helpers import eventually, program
-from stillwell_sim.children import Child, free_address, is_listening
+from stillwell_sim.bench.children import Child, free_address, is_listening
 
 STILLWELL = [sys.executable, "-m", "stillwell"]
 

@@ -7,7 +7,7 @@ from asyncua.crypto.cert_gen import setup_self_signed_certificate
 from asyncua.crypto.permission_rules import User, UserRole
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from stillwell_sim.children import free_address
+from stillwell_sim.bench.children import free_address
 
 
 class Plc:

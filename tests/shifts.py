@@ -14,7 +14,7 @@ from stillwell.core.values import Sample
 from stillwell.outputs.archive import Archive
 from stillwell.outputs.board import Board
 from stillwell.outputs.journal import Journal
-from stillwell.watch import Settings, Watch
+from stillwell.service.watch import Settings, Watch
 
 PERIOD_S, DAY = 900, 96
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stillwell.formats.tables import write_readings
+from stillwell.files.tables import write_readings
 
 TAGS = ("level", "flow", "pressure", "demand", "spare", "pump")
 START = 1_735_689_600

@@ -16,10 +16,10 @@ import uvloop
 
 from stillwell.core.values import AlarmKind
 from stillwell.errors import BadInput, Unavailable
-from stillwell.formats.history.options import DateOrder, Options
+from stillwell.exports.options import DateOrder, Options
 
 if TYPE_CHECKING:
-    from stillwell.formats.logbook import Period
+    from stillwell.storage.logbook import Period
 
 PLUGINS = "stillwell.commands"  # the entry points through which the emulator and training add theirs
 Result = TypeVar("Result")
@@ -99,8 +99,8 @@ def period_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--timezone", metavar="ZONE", help="Of those, such as Europe/Berlin. [default: UTC]")
     @wraps(command)
     def with_period(first: str | None, last: str | None, timezone: str | None, **given: Any) -> None:
-        from stillwell.formats.files import blaming
-        from stillwell.formats.history.periods import parse_period
+        from stillwell.exports.periods import parse_period
+        from stillwell.files.access import blaming
 
         with blaming(" ".join(f"{name} {text}" for name, text in (("--from", first), ("--to", last)) if text)):
             period = parse_period(first, last, timezone)
@@ -110,8 +110,8 @@ def period_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _state_dir(site: Path) -> Path:
-    from stillwell.formats.files import blaming
-    from stillwell.formats.site import read_site
+    from stillwell.config.site import read_site
+    from stillwell.files.access import blaming
 
     with blaming(site):
         return site if site.is_dir() else read_site(site).state_dir
@@ -123,7 +123,7 @@ def _state_dir(site: Path) -> Path:
 def run(site: Path, forget_alarms: bool) -> None:
     """Watch the site that the file SITE describes, until stopped. SIGHUP reloads it."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # while starting, which reads the files anyway
-    from stillwell import service
+    from stillwell.service import daemon as service
 
     start_logging()
     until_stopped(service.run(site, forget_alarms))
@@ -137,8 +137,8 @@ def run(site: Path, forget_alarms: bool) -> None:
 @click.option("--write-tags", type=PATH, metavar="FILE.csv", help="Find the bundle's tags by OPC UA or Sparkplug.")
 def probe(site: Path, wait: float, write_tags: Path | None) -> None:
     """Read every tag of the file SITE once, and show what came back."""
-    from stillwell.formats.site import read_site
-    from stillwell.probe.command import probe
+    from stillwell.commands.probe.command import probe
+    from stillwell.config.site import read_site
 
     start_logging()
     if not until_stopped(probe(read_site(site, write_tags), wait, click.echo, write_tags)):
@@ -149,8 +149,8 @@ def probe(site: Path, wait: float, write_tags: Path | None) -> None:
 @click.argument("site", type=PATH)
 def registers(site: Path) -> None:
     """Print the map of the daemon's Modbus registers, as CSV."""
-    from stillwell.formats.register_map import read_register_map, write_csv
-    from stillwell.formats.site import bundle_of, read_site
+    from stillwell.config.site import bundle_of, read_site
+    from stillwell.storage.register_map import read_register_map, write_csv
 
     settings = read_site(site)
     model, stored = bundle_of(site, settings).model, read_register_map(settings.state_dir)
@@ -171,8 +171,8 @@ def registers(site: Path) -> None:
 @click.option("--out", type=PATH, metavar="DIR", default=".", help="Where to export.")
 def alarms(site: Path, as_json: bool, incident: int | None, out: Path, **wanted: Any) -> None:
     """List or export the incidents of SITE: a site file, or its state_dir."""
-    from stillwell.formats.incident import Filter
-    from stillwell.incidents import export_incident, list_incidents
+    from stillwell.commands.incidents import export_incident, list_incidents
+    from stillwell.storage.incident import Filter
 
     if incident is None:
         click.echo(list_incidents(_state_dir(site), Filter(**wanted), as_json))
@@ -190,8 +190,8 @@ def alarms(site: Path, as_json: bool, incident: int | None, out: Path, **wanted:
 @click.option("--note", default="", help="What you found.")
 def mark(site: Path, incident: int, finding: str, note: str) -> None:
     """Record what an incident of SITE turned out to be. Only what is marked normal is ever learned from."""
-    from stillwell import incidents
-    from stillwell.formats.logbook import Found
+    from stillwell.commands import incidents
+    from stillwell.storage.logbook import Found
 
     click.echo(incidents.mark(_state_dir(site), incident, Found(finding), note, shlex.quote(str(site))))
 
@@ -204,10 +204,10 @@ def mark(site: Path, incident: int, finding: str, note: str) -> None:
 @click.option("--end", is_flag=True, help="End it now, for these tags or for all.")
 def maintenance(site: Path, tags: tuple[str, ...], duration: str | None, note: str, end: bool) -> None:
     """Set tags of the file SITE aside while they are worked on. With no tags, list those that are."""
-    from stillwell import maintenance as work
-    from stillwell.formats.files import blaming
-    from stillwell.formats.history.periods import parse_duration
-    from stillwell.formats.site import read_site
+    from stillwell.commands import maintenance as work
+    from stillwell.config.site import read_site
+    from stillwell.exports.periods import parse_duration
+    from stillwell.files.access import blaming
 
     if (end and duration) or (not end and bool(tags) != bool(duration)):
         raise click.UsageError("give tags with --for, or --end, or neither")
@@ -227,7 +227,7 @@ def maintenance(site: Path, tags: tuple[str, ...], duration: str | None, note: s
 @click.option("--out", type=PATH, metavar="FILE", required=True, help="Gets the readings; the verdicts go beside it.")
 def archive(site: Path, period: "Period", out: Path) -> None:
     """Export the readings and verdicts that the daemon of SITE has kept, as CSV."""
-    from stillwell.archived import export
+    from stillwell.storage.archived import export
 
     click.echo("\n".join(export(_state_dir(site), period, out)))
 
@@ -238,8 +238,8 @@ def archive(site: Path, period: "Period", out: Path) -> None:
 @click.option("--out", type=PATH, metavar="FILE.html", required=True, help="The page; a CSV goes beside it.")
 def health(site: Path, period: "Period", out: Path) -> None:
     """Rank the instruments of the file SITE by drift, noise, stuck time and gaps, over four weeks or a period."""
-    from stillwell.formats.site import bundle_of, read_site
-    from stillwell.health import write_health
+    from stillwell.commands.health import write_health
+    from stillwell.config.site import bundle_of, read_site
 
     settings = read_site(site)
     click.echo("\n".join(write_health(settings, bundle_of(site, settings), period, out)))
@@ -263,9 +263,9 @@ def replay(
     options: Options,
 ) -> None:
     """Run the detector over recorded files, each from a fresh start, or over an exported incident."""
+    from stillwell.commands.replay import replay
     from stillwell.core.pruning import Rule
-    from stillwell.formats.bundle import read_bundle
-    from stillwell.replay import replay
+    from stillwell.storage.bundle import read_bundle
 
     rule = Rule(pruning) if pruning else None
     replay(read_bundle(bundle), rule, files, out, options, report, policy, lambda line: click.echo(line, err=True))

@@ -9,11 +9,11 @@ import click
 
 from stillwell.cli import PATH, start_logging, until_stopped
 from stillwell.errors import BadInput
-from stillwell.formats.own_files import FileKind, check_free
+from stillwell.files.own import FileKind, check_free
 
 if TYPE_CHECKING:
-    from stillwell.formats.peers import Address
-    from stillwell_sim.emulator import Emulator
+    from stillwell.config.peers import Address
+    from stillwell_sim.field.emulator import Emulator
 
 SECONDS = click.FloatRange(0, 1e9, min_open=True)
 KINDS = "bias, ramp, scale, freeze, replay, noise, oscillation, coordinated, generated"
@@ -23,7 +23,7 @@ control_option = click.option("--control", type=PATH, help="The emulator's socke
 
 
 def listener(_context: click.Context, _option: click.Parameter, given: str | None) -> "Address | None":
-    from stillwell.formats.peers import parse_address
+    from stillwell.config.peers import parse_address
 
     try:
         return parse_address(given) if given else None
@@ -35,7 +35,7 @@ modbus_option = click.option("--modbus", metavar="HOST:PORT", callback=listener,
 
 
 def known_plant(context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
-    from stillwell_sim.plants import PLANTS
+    from stillwell_sim.plants.built_in import PLANTS
 
     names = [*PLANTS, *["town"] * (context.command.name != "train")]
     if name is not None and name not in names:
@@ -53,7 +53,7 @@ plant_option = click.option(
 @plant_option
 def demo(seconds: float | None, plant: str | None) -> None:
     """Run a broker, the emulator and the daemon, with scripted attacks."""
-    from stillwell_sim.demo import run_demo, set_up
+    from stillwell_sim.bench.demo import run_demo, set_up
 
     start_logging()
     with tempfile.TemporaryDirectory(prefix="stillwell-") as scratch:
@@ -90,11 +90,11 @@ def demo(seconds: float | None, plant: str | None) -> None:
 @control_option
 def sim(scenario: Path | None, record: Path | None, **given: Any) -> None:
     """Emulate RTUs on loopback: a built-in plant, or what the file SCENARIO describes."""
-    from stillwell.formats.files import blaming
-    from stillwell_sim import process
-    from stillwell_sim.emulator import Emulator
+    from stillwell.files.access import blaming
+    from stillwell_sim.bench.schooling import with_bundle
+    from stillwell_sim.field.emulator import Emulator
+    from stillwell_sim.plants import process
     from stillwell_sim.scenario import Scenario, read_scenario
-    from stillwell_sim.schooling import with_bundle
 
     keys = ("seconds", "plant", "seed", "transport", "shown", "network", "tags", "period_s", "speed")
     changes = {key: value for key in keys if (value := given.pop(key)) is not None}
@@ -125,9 +125,9 @@ async def _serve(
     modbus: "Address | None",
     control: Path | None,
 ) -> None:
-    from stillwell_sim import layout
-    from stillwell_sim.children import LocalBroker
-    from stillwell_sim.control import default_socket, serve_control
+    from stillwell_sim.bench.children import LocalBroker
+    from stillwell_sim.field import layout
+    from stillwell_sim.field.control import default_socket, serve_control
 
     if broker and any(fault.kind == "broker_restart" for fault in emulator.process.scenario.fault):
         raise BadInput("--broker: the scenario restarts the broker, which the emulator does only to its own")
@@ -161,8 +161,8 @@ async def _serve(
 @control_option
 def inject(kind: str, span: float | None, seconds: float | None, control: Path | None, **given: Any) -> None:
     """Falsify readings of a running emulator."""
-    from stillwell.formats.files import blaming
-    from stillwell_sim.control import default_socket, send
+    from stillwell.files.access import blaming
+    from stillwell_sim.field.control import default_socket, send
     from stillwell_sim.scenario import AttackSpec
 
     with blaming("inject"):
@@ -178,12 +178,12 @@ def inject(kind: str, span: float | None, seconds: float | None, control: Path |
 @modbus_option
 def bench(scenario: Path, junit: Path | None, http: "Address | None", modbus: "Address | None") -> None:
     """Run the file SCENARIO against a daemon, and judge its alarms by the truth."""
-    from stillwell.formats.files import blaming
-    from stillwell_sim.bench import run_bench, write_junit
-    from stillwell_sim.emulator import Emulator
-    from stillwell_sim.process import Process
+    from stillwell.files.access import blaming
+    from stillwell_sim.bench.run import run_bench, write_junit
+    from stillwell_sim.bench.schooling import with_bundle
+    from stillwell_sim.field.emulator import Emulator
+    from stillwell_sim.plants.process import Process
     from stillwell_sim.scenario import read_scenario
-    from stillwell_sim.schooling import with_bundle
 
     if junit:
         check_free(junit, FileKind.JUNIT)

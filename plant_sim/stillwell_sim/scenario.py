@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stillwell.formats.files import Strict, read_toml
-from stillwell.formats.site import beside
-from stillwell.formats.tags import Lower
+from stillwell.config.site import beside
+from stillwell.config.tags import Lower
+from stillwell.files.access import Strict, read_toml
 from stillwell.units import DAY_S
-from stillwell_sim.attacks import Kind
-from stillwell_sim.plants import PLANTS
+from stillwell_sim.attacks.kinds import Kind
+from stillwell_sim.plants.built_in import PLANTS
 
 FaultKind = Literal[
     "dead", "late", "short", "exception", "frozen", "sentinel", "broker_restart", "retained", "clock_jump",
@@ -20,7 +20,7 @@ FaultKind = Literal[
 Transport = Literal["modbus", "mqtt", "both", "opcua", "sparkplug", "all"]
 ON_TAGS = ("sentinel", "bad_quality", "uncertain")
 Controller = Literal["plc", "external", "daemon", "unprotected", "advice"]
-TOWN = Path(__file__).parent / "epanet/town.inp"
+TOWN = Path(__file__).parent / "plants/epanet/town.inp"
 MOST_EVENTS = 100_000
 
 

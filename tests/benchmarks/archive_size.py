@@ -7,12 +7,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from stillwell.core.values import Sample
-from stillwell.formats.archive import Entry, layout_for
-from stillwell.formats.bundle import read_bundle
-from stillwell.localizer import load_detector
 from stillwell.outputs.archive import Archive
-from stillwell_sim.plants import BUNDLES
-from stillwell_sim.tanks import tanks_plant
+from stillwell.storage.archive import Entry, layout_for
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import load_detector
+from stillwell_sim.plants.built_in import BUNDLES
+from stillwell_sim.plants.tanks import tanks_plant
 
 SAMPLES, YEAR_VALUES = 4000, 100 * 365 * 1440
 

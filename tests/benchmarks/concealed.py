@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from stillwell.core.values import Sample
-from stillwell.formats.bundle import read_bundle
-from stillwell.formats.history.options import Options
-from stillwell.formats.tables import aligned, write_readings
-from stillwell.localizer import load_detector
-from stillwell_training.learning.bundling import make_bundle, read_cleaned
-from stillwell_training.learning.workers import workers
+from stillwell.exports.options import Options
+from stillwell.files.tables import aligned, write_readings
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import load_detector
+from stillwell_training.commands.bundling import make_bundle, read_cleaned
+from stillwell_training.workers import workers
 
 DAY, TANKS = 96, 6
 ONSET, END = 3 * DAY, 4 * DAY

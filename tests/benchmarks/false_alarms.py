@@ -4,10 +4,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from stillwell.core.values import Quality, Sample
-from stillwell.formats.bundle import read_bundle
-from stillwell.localizer import load_detector
-from stillwell_sim.plants import BUNDLES
-from stillwell_sim.tanks import tanks_plant
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import load_detector
+from stillwell_sim.plants.built_in import BUNDLES
+from stillwell_sim.plants.tanks import tanks_plant
 
 SAMPLES, PART = 1_000_000, 10_000
 

@@ -19,10 +19,10 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from helpers import TANKS, eventually, program
 from live import STILLWELL, Site
-from stillwell.formats.bundle import read_bundle, write_bundle
-from stillwell.formats.site import read_site
-from stillwell_sim.children import free_address, is_listening
-from stillwell_sim.layout import built_in_site, write_site
+from stillwell.config.site import read_site
+from stillwell.storage.bundle import read_bundle, write_bundle
+from stillwell_sim.bench.children import free_address, is_listening
+from stillwell_sim.field.layout import built_in_site, write_site
 
 
 def scenario(folder):

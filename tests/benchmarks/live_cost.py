@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from stillwell.formats.bundle import read_bundle, write_bundle
-from stillwell_sim.emulator import Emulator
-from stillwell_sim.layout import built_in_site, write_site
-from stillwell_sim.plants import BUNDLES
-from stillwell_sim.process import Process
-from stillwell_sim.rig import rigged
-from stillwell_sim.rtus import Gateway
+from stillwell.storage.bundle import read_bundle, write_bundle
+from stillwell_sim.bench.rig import rigged
+from stillwell_sim.field.emulator import Emulator
+from stillwell_sim.field.layout import built_in_site, write_site
+from stillwell_sim.field.rtus import Gateway
+from stillwell_sim.plants.built_in import BUNDLES
+from stillwell_sim.plants.process import Process
 from stillwell_sim.scenario import Scenario
 
 SECONDS, WARM_UP = 40, 4

@@ -16,15 +16,15 @@ from epanet import toolkit as en
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from helpers import judge
-from stillwell.localizer import make_detector
-from stillwell_sim.epanet.engine import Engine, Orders
-from stillwell_sim.epanet.meters import Instruments, usual_meters
-from stillwell_sim.epanet.project import numbers, open_project
+from stillwell.storage.detectors import make_detector
+from stillwell_sim.plants.epanet.engine import Engine, Orders
+from stillwell_sim.plants.epanet.meters import Instruments, usual_meters
+from stillwell_sim.plants.epanet.project import numbers, open_project
 from stillwell_sim.scenario import TOWN
-from stillwell_training.learning.modelled import with_model
-from stillwell_training.learning.placing import candidates, cleaned, ranked
-from stillwell_training.learning.plans import learned_plan
-from stillwell_training.learning.workers import workers
+from stillwell_training.commands.placing import candidates, cleaned, ranked
+from stillwell_training.fit.plans import learned_plan
+from stillwell_training.history.modelled import with_model
+from stillwell_training.workers import workers
 
 DAY, PERIOD_S, LIES = 96, 900, 24
 

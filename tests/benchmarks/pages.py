@@ -18,16 +18,16 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from browser import chromium
 from helpers import eventually, random_model
+from stillwell.config.site import Site
 from stillwell.core.values import Alarm, AlarmKind, Quality, Sample, Verdict
-from stillwell.formats.archive import Entry, layout_for
-from stillwell.formats.messages import iso
-from stillwell.formats.register_map import RegisterMap
-from stillwell.formats.site import Site
 from stillwell.outputs.archive import Archive
 from stillwell.outputs.board import Board
 from stillwell.outputs.http import serve_http
 from stillwell.outputs.journal import Journal
-from stillwell_sim.children import free_address
+from stillwell.storage.archive import Entry, layout_for
+from stillwell.storage.register_map import RegisterMap
+from stillwell.wire.messages import iso
+from stillwell_sim.bench.children import free_address
 
 TAGS, INCIDENTS, SAMPLES, PERIOD_S, YEAR_S = 2000, 5000, 8640, 300, 365 * 86_400
 

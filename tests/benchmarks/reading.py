@@ -11,7 +11,7 @@ import polars as pl
 READ = """
 import sys, time
 from pathlib import Path
-from stillwell.formats.history.grid import Options, read_history
+from stillwell.exports.grid import Options, read_history
 start, path = time.perf_counter(), Path(sys.argv[1])
 shape = read_history([path], Options()).values.shape
 peak = int(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]) / 2**20

@@ -7,11 +7,11 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_limits
 
-from stillwell.core.linear import LinearModel
 from stillwell.core.values import Sample
-from stillwell.localizer import compile_for, make_detector
-from stillwell_training.learning.plans import Plan
-from stillwell_training.learning.sources import Simulation
+from stillwell.detectors.given.linear import LinearModel
+from stillwell.storage.detectors import compile_for, make_detector
+from stillwell_training.fit.plans import Plan
+from stillwell_training.lessons.sources import Simulation
 
 
 def cascade(m, rng):

@@ -8,17 +8,17 @@ import numpy as np
 from filterpy.kalman import KalmanFilter
 from threadpoolctl import threadpool_limits
 
+from stillwell.commands.replay import replay
 from stillwell.core.model import HORIZON
 from stillwell.core.values import Sample
-from stillwell.formats.bundle import read_bundle
-from stillwell.formats.history.options import Options
-from stillwell.formats.tables import aligned, write_readings
-from stillwell.localizer import as_function, load_detector
-from stillwell.replay import replay
-from stillwell_sim.plants import BUNDLES
-from stillwell_sim.tanks import tanks_plant
+from stillwell.exports.options import Options
+from stillwell.files.tables import aligned, write_readings
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import as_function, load_detector
+from stillwell_sim.plants.built_in import BUNDLES
+from stillwell_sim.plants.tanks import tanks_plant
 from stillwell_training.experiments.baselines import l1_observer, pruned, raw, train_paper_mlp
-from stillwell_training.learning.physics import WindowObserver
+from stillwell_training.lessons.physics import WindowObserver
 
 # A shared machine's speed wanders, so the contestants take turns, and each is compared with filterpy's nearest turn.
 BLOCK, BLOCKS, REPLAYS = 250, 12, 3

@@ -17,9 +17,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import waterworks
 from stillwell.core.values import Sample
-from stillwell.core.zones import zones_of
-from stillwell.formats.bundle import read_bundle
-from stillwell.localizer import load_detector
+from stillwell.detectors.learned.zones import zones_of
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import load_detector
 
 WEEK, HONEST, ROUND, LIES = 2016, 288, 36, 20
 

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from helpers import TANKS, refusal, stillwell
-from stillwell.formats.model_file import model_json, read_model
-from stillwell_sim import tanks
+from stillwell.storage.model_file import model_json, read_model
+from stillwell_sim.plants import tanks
 
 
 @pytest.fixture(scope="module")

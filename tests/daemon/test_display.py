@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fieldwork import register, site_and_model
-from stillwell.display import Display
+from stillwell.service.display import Display
 
 
 def display(copy=None, standing=(), **settings):

@@ -8,10 +8,10 @@ import pytest
 import waterworks
 from helpers import TANKS, stillwell, tanks_run
 from shifts import DAY, Daemon
-from stillwell.formats.messages import iso, plain, seconds_of
-from stillwell.formats.tables import write_readings
+from stillwell.files.tables import write_readings
 from stillwell.outputs.incident_pages import PAGE, incident_page, list_page
 from stillwell.outputs.view import view
+from stillwell.wire.messages import iso, plain, seconds_of
 
 STREET, SUCTION = map(waterworks.TOWN.index, ("street", "suction"))
 

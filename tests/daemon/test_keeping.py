@@ -13,15 +13,15 @@ from prometheus_client import generate_latest
 import waterworks
 from helpers import refusal, stillwell
 from shifts import DAY, Daemon
-from stillwell.archived import read_past
 from stillwell.core.values import Quality
-from stillwell.formats.archive import ARCHIVE, ArchiveFile
-from stillwell.formats.history.periods import parse_duration, parse_period
-from stillwell.formats.logbook import Period
-from stillwell.formats.messages import iso
+from stillwell.exports.periods import parse_duration, parse_period
 from stillwell.outputs import archive
 from stillwell.outputs.metrics import registry_for
 from stillwell.outputs.view import view
+from stillwell.storage.archive import ARCHIVE, ArchiveFile
+from stillwell.storage.archived import read_past
+from stillwell.storage.logbook import Period
+from stillwell.wire.messages import iso
 
 UPPER, DUTY, OUTLET, STREET, HILL, PH = map(waterworks.TOWN.index, ("upper", "duty", "outlet", "street", "hill", "ph"))
 

@@ -14,13 +14,13 @@ import pytest
 
 import waterworks
 from helpers import judge, stillwell
-from stillwell.formats.bundle import read_bundle
-from stillwell.formats.model_file import model_json, read_model
-from stillwell.formats.register_map import read_register_map, write_csv
-from stillwell.localizer import load_detector
 from stillwell.outputs.archive import Archive
 from stillwell.outputs.incident_pages import incident_page
 from stillwell.outputs.journal import Journal
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import load_detector
+from stillwell.storage.model_file import model_json, read_model
+from stillwell.storage.register_map import read_register_map, write_csv
 
 RELEASED = Path(__file__).parents[1] / "released"
 

@@ -12,8 +12,8 @@ import pytest
 import waterworks
 from helpers import judge, stillwell, tanks_run
 from shifts import DAY, Daemon
-from stillwell.formats.bundle import read_bundle
-from stillwell.localizer import load_detector
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import load_detector
 
 RELEASED = Path(__file__).parents[1] / "released/second"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from stillwell.localizer import compile_for
+from stillwell.storage.detectors import compile_for
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,9 +7,9 @@ import pytest
 
 from helpers import TANKS, eventually, stillwell
 from live import STILLWELL, Site, mbpoll, polled
-from stillwell.formats.site import read_site
-from stillwell_sim.children import free_address
-from stillwell_sim.tanks import tanks_model
+from stillwell.config.site import read_site
+from stillwell_sim.bench.children import free_address
+from stillwell_sim.plants.tanks import tanks_model
 
 
 def bench(folder, text):

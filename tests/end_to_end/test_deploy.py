@@ -12,10 +12,10 @@ import yaml
 
 from helpers import TANKS, eventually, program
 from live import Site
-from stillwell.formats.site import bundle_of, read_site
-from stillwell_sim.children import free_address, is_listening
-from stillwell_sim.emulator import Emulator
-from stillwell_sim.process import Process
+from stillwell.config.site import bundle_of, read_site
+from stillwell_sim.bench.children import free_address, is_listening
+from stillwell_sim.field.emulator import Emulator
+from stillwell_sim.plants.process import Process
 from stillwell_sim.scenario import read_scenario
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

@@ -17,7 +17,7 @@ import pytest
 
 from helpers import TANKS, eventually, stillwell
 from live import STILLWELL, Site, mbpoll, polled
-from stillwell_sim.children import free_address
+from stillwell_sim.bench.children import free_address
 
 
 def journal(site):

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from helpers import eventually, program
-from stillwell.formats.site import read_site
-from stillwell_sim.children import free_address
+from stillwell.config.site import read_site
+from stillwell_sim.bench.children import free_address
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SITE = DEPLOY / "kubernetes/north-works"

@@ -12,8 +12,8 @@ import waterworks
 from browser import chromium
 from helpers import eventually, stillwell
 from live import STILLWELL, Site, polled
-from stillwell.formats.bundle import write_bundle
-from stillwell.formats.site import read_site
+from stillwell.config.site import read_site
+from stillwell.storage.bundle import write_bundle
 
 MARKUP = "<img src=x onerror=alert(1)>_and_a_name_that_is_far_too_long_for_one_tile"
 

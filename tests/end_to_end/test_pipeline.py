@@ -6,7 +6,7 @@ import pytest
 
 from helpers import eventually, program
 from live import STILLWELL, Site, polled
-from stillwell.formats.site import read_site
+from stillwell.config.site import read_site
 
 
 @pytest.mark.parametrize(

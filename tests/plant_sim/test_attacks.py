@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from helpers import columns, refusal
-from stillwell_sim.process import Process
+from stillwell_sim.plants.process import Process
 from stillwell_sim.scenario import Scenario
 
 

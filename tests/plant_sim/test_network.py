@@ -10,10 +10,10 @@ from epanet import toolkit as en
 from helpers import refusal, stillwell
 from stillwell.errors import BadInput
 from stillwell.units import DAY_S
-from stillwell_sim.epanet import hydraulics
-from stillwell_sim.epanet.engine import Engine, Orders
-from stillwell_sim.epanet.project import open_project
-from stillwell_sim.process import Process
+from stillwell_sim.plants.epanet import hydraulics
+from stillwell_sim.plants.epanet.engine import Engine, Orders
+from stillwell_sim.plants.epanet.project import open_project
+from stillwell_sim.plants.process import Process
 from stillwell_sim.scenario import TOWN, Scenario
 
 

@@ -9,15 +9,15 @@ import waterworks
 from helpers import refusal, stillwell
 from life import Life, live
 from shifts import DAY, PERIOD_S, Daemon
-from stillwell.drift import medians, relation_errors
-from stillwell.formats.bundle import read_bundle
-from stillwell.formats.history.options import Options
-from stillwell.formats.learned_from import read_learned_from
-from stillwell_training.learning.bundling import read_cleaned
-from stillwell_training.learning.comparing import _creep
-from stillwell_training.learning.relations import learn_model
-from stillwell_training.learning.roles import is_setting, may_be_setting
-from stillwell_training.learning.screening import screen
+from stillwell.detectors.learned.drift import medians, relation_errors
+from stillwell.exports.options import Options
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.learned_from import read_learned_from
+from stillwell_training.commands.bundling import read_cleaned
+from stillwell_training.commands.comparing import _creep
+from stillwell_training.fit.relations import learn_model
+from stillwell_training.history.roles import is_setting, may_be_setting
+from stillwell_training.history.screening import screen
 
 UPPER, OUTLET, STREET = map(waterworks.TOWN.index, ("upper", "outlet", "street"))
 

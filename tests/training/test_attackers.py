@@ -3,13 +3,13 @@ import pytest
 import torch
 
 from helpers import columns, judge, tanks_run
-from stillwell.core.features import SIGNED
 from stillwell.core.model import HORIZON
 from stillwell.core.values import AlarmKind, Lie
-from stillwell_sim.attacks import Generator
+from stillwell.detectors.given.features import SIGNED
+from stillwell_sim.attacks.kinds import Generator
 from stillwell_training.experiments.attackers import Arsenal, Attacker
-from stillwell_training.learning.physics import Discriminator, WindowObserver
-from stillwell_training.learning.sources import Run
+from stillwell_training.lessons.physics import Discriminator, WindowObserver
+from stillwell_training.lessons.sources import Run
 from stillwell_training.networks.codings import (
     CLASSES,
     LEAST_DISTANCE,

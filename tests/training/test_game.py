@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from helpers import TANKS, refusal, stillwell
+from stillwell.config.policy import read_advisor
 from stillwell.core.advice import Advice, Advisor, Policy
 from stillwell.core.values import Quality
-from stillwell.formats.bundle import read_bundle
-from stillwell.formats.policy import read_advisor
-from stillwell.localizer import load_detector
-from stillwell_sim.plants import BUNDLES
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import load_detector
+from stillwell_sim.plants.built_in import BUNDLES
+from stillwell_training.commands.game import PLANS, Costs, Rates, equilibrium, payoffs, solve
 from stillwell_training.experiments.platoon import LENGTH, ONSET, drive
-from stillwell_training.game import PLANS, Costs, Rates, equilibrium, payoffs, solve
 
 
 def costs(damage, fallback, gain, effort):

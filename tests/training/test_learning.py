@@ -8,15 +8,15 @@ import pytest
 import waterworks
 from helpers import judge, refusal, stillwell
 from stillwell.core.values import AlarmKind
-from stillwell.equations import equation
-from stillwell.formats.bundle import read_bundle
-from stillwell.formats.history.options import Options
-from stillwell.localizer import load_detector, shipped_networks
-from stillwell_training.learning.bundling import read_cleaned
-from stillwell_training.learning.noise import fit_noise
-from stillwell_training.learning.relations import learn_model
-from stillwell_training.learning.roles import counts_up
-from stillwell_training.learning.switches import find_brims, patience
+from stillwell.detectors.learned.equations import equation
+from stillwell.exports.options import Options
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import load_detector, shipped_networks
+from stillwell_training.commands.bundling import read_cleaned
+from stillwell_training.fit.noise import fit_noise
+from stillwell_training.fit.relations import learn_model
+from stillwell_training.fit.switches import find_brims, patience
+from stillwell_training.history.roles import counts_up
 
 MARKUP = "<b>$x$</b>"
 

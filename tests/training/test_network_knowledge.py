@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from helpers import judge, stillwell
-from stillwell.formats.bundle import read_bundle
-from stillwell.localizer import load_detector
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import load_detector
 from stillwell.units import DAY_S
-from stillwell_sim.harm import harms
-from stillwell_sim.process import Process
+from stillwell_sim.bench.harm import harms
+from stillwell_sim.plants.process import Process
 from stillwell_sim.scenario import TOWN, Scenario
-from stillwell_training.learning.decision import critical_tags
+from stillwell_training.commands.decision import critical_tags
 
 
 @pytest.fixture(scope="module")

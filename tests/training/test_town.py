@@ -15,11 +15,11 @@ from helpers import columns, judge, refusal, stillwell
 from stillwell.core.pruning import Rule
 from stillwell.core.values import AlarmKind, Lie, Quality
 from stillwell.errors import BadInput
-from stillwell.formats.bundle import read_bundle
-from stillwell.formats.messages import changes
-from stillwell.formats.recording import Recording, parse_recording, recording_json
-from stillwell.formats.relations_file import RelationsFile, learned_model, relations_json
-from stillwell.localizer import load_detector
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import load_detector
+from stillwell.storage.recording import Recording, parse_recording, recording_json
+from stillwell.storage.relations_file import RelationsFile, learned_model, relations_json
+from stillwell.wire.messages import changes
 
 DAY = 96
 ONSET, END, LENGTH = 2 * DAY, 3 * DAY, 4 * DAY

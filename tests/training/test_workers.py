@@ -7,7 +7,7 @@ from helpers import eventually
 
 PROGRAM = """
 import os, time
-from stillwell_training.learning.workers import workers
+from stillwell_training.workers import workers
 with workers() as pool:
     print(pool.submit(os.getpid).result(), flush=True)
     time.sleep(60)
@@ -31,7 +31,7 @@ def test_workers_do_not_outlive_a_training_that_is_killed():
 
 def test_a_worker_uses_one_thread_whatever_its_parent_has_imported():
     program = """
-from stillwell_training.learning.workers import workers
+from stillwell_training.workers import workers
 with workers() as pool:
     pool.submit(exec, "import numpy, scipy.linalg").result()
     found = pool.submit(eval, "__import__('threadpoolctl').threadpool_info()").result()

@@ -12,19 +12,21 @@ import tomli_w
 import waterworks
 from fieldwork import Gateway, register
 from helpers import eventually, judge, refusal, stillwell
-from stillwell import service
 from stillwell.core.values import AlarmKind, Quality
-from stillwell.core.zoned import ZonedDetector
-from stillwell.core.zones import zones_of
-from stillwell.drift import drifting
-from stillwell.evidence import alarm_event
-from stillwell.formats.bundle import read_bundle
-from stillwell.formats.recording import Recording, parse_recording, recording_json
-from stillwell.formats.tables import columns
-from stillwell.localizer import load_detector
-from stillwell_sim.children import free_address
-from stillwell_training.learning import bundling, history, large, zoning
-from stillwell_training.learning.history import Cleaned
+from stillwell.detectors.given.zoned import ZonedDetector
+from stillwell.detectors.learned.drift import drifting
+from stillwell.detectors.learned.zones import zones_of
+from stillwell.files.tables import columns
+from stillwell.reports.evidence import alarm_event
+from stillwell.service import daemon as service
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import load_detector
+from stillwell.storage.recording import Recording, parse_recording, recording_json
+from stillwell_sim.bench.children import free_address
+from stillwell_training.commands import bundling
+from stillwell_training.fit import large, zoning
+from stillwell_training.history import cleaning as history
+from stillwell_training.history.cleaning import Cleaned
 
 LEARNED = 1200
 TAGS, VALUES = waterworks.utility(4, LEARNED + 400)

@@ -11,8 +11,8 @@ import click
 
 from stillwell.cli import PATH, history_options
 from stillwell.errors import BadInput, Unavailable
-from stillwell.formats.history.options import Options
-from stillwell.formats.own_files import FileKind, check_free
+from stillwell.exports.options import Options
+from stillwell.files.own import FileKind, check_free
 from stillwell_sim.cli import known_plant
 
 if TYPE_CHECKING:
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
     from rich.progress import Progress
 
-    from stillwell.core.linear import LinearModel
-    from stillwell_training.learning.history import Cleaned
-    from stillwell_training.learning.plans import Plan
+    from stillwell.detectors.given.linear import LinearModel
+    from stillwell_training.fit.plans import Plan
+    from stillwell_training.history.cleaning import Cleaned
 
 POSITIVE = click.FloatRange(0, 1e9, min_open=True)
 seed_option = click.option("--seed", type=click.IntRange(0, 2**32), default=0, show_default=True)
@@ -60,10 +60,10 @@ def learning_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _make(model: "LinearModel | None", files: tuple[Path, ...], given: dict[str, Any], **training: Any) -> None:
-    from stillwell.formats.files import blaming
-    from stillwell.formats.history.containers import stem
-    from stillwell_training.learning.bundling import check_target, make_bundle, read_cleaned
-    from stillwell_training.learning.report import REPORT
+    from stillwell.exports.containers import stem
+    from stillwell.files.access import blaming
+    from stillwell_training.commands.bundling import check_target, make_bundle, read_cleaned
+    from stillwell_training.commands.report import REPORT
 
     check_target(out := given["out"])
     plant: LinearModel | Cleaned
@@ -108,7 +108,7 @@ def learn(files: tuple[Path, ...], site: Path | None, **given: Any) -> None:
     if not site:
         _make(None, files, given)
         return
-    from stillwell_training.learning.again import learn_again
+    from stillwell_training.commands.again import learn_again
 
     del given["period"], given["network"]
     learn_again(site, click.echo, **given)
@@ -121,9 +121,9 @@ def learn(files: tuple[Path, ...], site: Path | None, **given: Any) -> None:
 @history_options
 def compare(old: Path, new: Path, files: tuple[Path, ...], options: Options) -> None:
     """Show what the bundle NEW changes from OLD: relations, rules, protection, and the alarms on FILE..."""
-    from stillwell.formats.bundle import read_bundle
-    from stillwell.formats.history.grid import read_history
-    from stillwell_training.learning import comparing
+    from stillwell.exports.grid import read_history
+    from stillwell.storage.bundle import read_bundle
+    from stillwell_training.commands import comparing
 
     before, after = read_bundle(old), read_bundle(new)
     if files and before.model.period_s != after.model.period_s:
@@ -146,7 +146,7 @@ def compare(old: Path, new: Path, files: tuple[Path, ...], options: Options) -> 
 @seed_option
 def place(network: Path, tags: Path | None, period: int, top: int, seed: int) -> None:
     """Rank where in an EPANET model one more instrument would protect the critical tags most."""
-    from stillwell_training.learning.placing import place
+    from stillwell_training.commands.placing import place
 
     click.echo(place(network, tags, period, top, seed))
 
@@ -173,8 +173,8 @@ def train(
             "--tags, --network, --exclude, --normal, --period and the options for exports need --history"
         )
     need("torch", "onnxscript")
-    from stillwell.formats.model_file import read_model
-    from stillwell_sim.plants import PLANTS
+    from stillwell.storage.model_file import read_model
+    from stillwell_sim.plants.built_in import PLANTS
 
     def fit(plan: "Plan", pool: "Executor", progress: "Progress") -> tuple[dict[str, bytes], dict[str, Any]]:
         from stillwell_training.networks.pipeline import Trainer  # so that a refusal does not wait for torch
@@ -194,10 +194,10 @@ def train(
 def networks(out: Path, seed: int, effort: float) -> None:
     """Make the networks that ship with the package."""
     need("torch", "onnxscript")
-    from stillwell.formats.files import staging
-    from stillwell_training.learning.bundling import progress_bars
-    from stillwell_training.learning.workers import workers
+    from stillwell.files.access import staging
+    from stillwell_training.commands.bundling import progress_bars
     from stillwell_training.networks.pipeline import package_networks
+    from stillwell_training.workers import workers
 
     with staging(out) as scratch, workers() as pool, progress_bars() as progress:
         for name, content in package_networks(seed, effort, pool, progress).items():
@@ -211,9 +211,9 @@ def networks(out: Path, seed: int, effort: float) -> None:
 def advise(bundle: Path, costs: Path, out: Path) -> None:
     """Solve for when to fall back, from the bundle's rates and the file COSTS."""
     need("nashpy")
-    from stillwell.formats.bundle import read_bundle
-    from stillwell.formats.files import read_toml, staging
-    from stillwell_training.game import Costs, Rates, explain, solve
+    from stillwell.files.access import read_toml, staging
+    from stillwell.storage.bundle import read_bundle
+    from stillwell_training.commands.game import Costs, Rates, explain, solve
 
     check_free(out, FileKind.POLICY)
     loaded = read_bundle(bundle)
@@ -243,7 +243,7 @@ def bundle_experiment(command: Callable[..., None]) -> click.Command:
 def _run_on(
     bundle: Path, out: Path, title: str, run: Callable[..., Any], files: tuple[Path, ...], **given: Any
 ) -> None:
-    from stillwell.formats.bundle import read_bundle
+    from stillwell.storage.bundle import read_bundle
     from stillwell_training.experiments.running import plan_for, report
 
     loaded = read_bundle(bundle)

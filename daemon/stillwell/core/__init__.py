@@ -1,1 +1,1 @@
-"""The detector: no I/O and no clock. Matrices carry the paper's symbols."""
+"""What every detector shares: samples, verdicts, alarms and pruning. It has no I/O and no clock."""

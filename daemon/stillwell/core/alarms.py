@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from stillwell.core.compiled import inner, kernel
 from stillwell.core.model import HORIZON, Floats, Mask, Model, Scene
-from stillwell.core.posterior import Posterior, unexplained
 from stillwell.core.values import DETECTED, Alarm, AlarmKind, Codes, Status
+from stillwell.detectors.given.posterior import Posterior, unexplained
 
 SURE, DOUBTED = 0.9, 0.3  # the chance above which an alarm may be raised, and below which it may clear
 LONG_WAIT_S = 3600

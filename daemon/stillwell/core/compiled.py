@@ -25,7 +25,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def _cache_folder() -> Path | None:
     """Numba would miss a change to a constant or a function in another file, so the name depends on all of them."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    package = Path(__file__).parents[1]
+    compiled = [*package.glob("core/*.py"), *package.glob("detectors/given/*.py")]
+    sources = b"".join(path.read_bytes() for path in sorted(compiled))
     with suppress(OSError, RuntimeError):
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stillwell"
         (folder := folder / hashlib.sha256(sources).hexdigest()[:16]).mkdir(0o700, parents=True, exist_ok=True)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stillwell.core import priors
 from stillwell.core.compiled import inner, kernel
 from stillwell.core.model import HORIZON, Floats, Mask
+from stillwell.detectors.given import priors
 
 TAPE = 1024  # samples, the oldest that a replay can be matched with
 SEARCH_EVERY = 4  # samples, as searching the tape is the costly part

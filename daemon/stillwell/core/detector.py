@@ -1,241 +1,60 @@
-"""The one detector that the daemon, replay, training and every evaluation run."""
+"""The one interface through which the daemon, `replay`, learning and every experiment use a detector."""
 
-from collections.abc import Collection, Sequence
-from copy import deepcopy
-from dataclasses import dataclass, replace
-from math import exp, log, nan, sqrt
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
-import numpy as np
-from scipy.special import expit
+from stillwell.core.model import Floats, Model
+from stillwell.core.pruning import Rule
+from stillwell.core.values import Alarm, Sample, Verdict
 
-from stillwell.core import priors
-from stillwell.core.alarms import (
-    AlarmMemory,
-    Breaches,
-    active_alarms,
-    clear_delay,
-    raise_delay,
-    release,
-    update_alarms,
-    update_breaches,
-)
-from stillwell.core.assessment import Gauges, assess
-from stillwell.core.bank import Bank
-from stillwell.core.compiled import kernel
-from stillwell.core.copies import Tape
-from stillwell.core.costs import Costs
-from stillwell.core.creeps import proposed
-from stillwell.core.explanation import Explanation
-from stillwell.core.features import Localizer, extract
-from stillwell.core.filter import aged
-from stillwell.core.lies import LIES, Diagnoser, LieMemory, diagnose
-from stillwell.core.model import HORIZON, Floats, Indices, Mask, Model, Scene, dense, some
-from stillwell.core.posterior import weigh
-from stillwell.core.pruning import prune
-from stillwell.core.scenes import Context, follow, set_scene
-from stillwell.core.tracker import best_of, reconsidered, track
-from stillwell.core.tuning import Tuning
-from stillwell.core.values import DETECTED, Alarm, AlarmKind, Codes, Lie, Quality, Sample, Status, Verdict, suspects_in
-
-FIT_SPAN_S = 86_400  # the published fit is a mean over about a day, so that it shows seasons, not incidents
+Reasons = dict[str, Any]  # keys of an alarm's event, with words or lists of words
 
 
-@dataclass(slots=True)
-class Memory:
-    """All that the detector remembers. A detector given a copy goes on exactly as the original would."""
+class Detector(ABC):
+    """It has no I/O and no clock."""
 
-    beam: list[Explanation]
-    context: Context
-    tape: Tape
-    window: Floats  # (HORIZON, sensors on which a lie could show): their residuals, newest first
-    breaches: Breaches
-    unprotected: Floats
-    values: Floats  # the last scene's
-    alarms: AlarmMemory
-    lies: LieMemory
-    fit: float = 1
-    dark: int = 0  # samples since any sensor was read
-
-
-@kernel
-def _screen(values: Floats, status: Codes, plausible: Floats, levels: Floats) -> None:
-    """A value outside its range, or a status with a third value, is an instrument's fault."""
-    m = len(values) - levels.shape[1]
-    for tag, value in enumerate(values):
-        third = tag >= m and abs(value - levels[0, tag - m]) > 0 and abs(value - levels[1, tag - m]) > 0
-        if third or value < plausible[0, tag] or value > plausible[1, tag]:
-            values[tag], status[tag] = nan, Status.FAULT.value
-
-
-@kernel
-def _slide(window: Floats, bank: Bank) -> None:
-    for course in range(window.shape[1]):
-        for age in range(HORIZON - 1, 0, -1):
-            window[age, course] = window[age - 1, course]
-        window[0, course] = bank.score[0, course] / sqrt(bank.information[0, course] + 1e-300)
-
-
-@kernel
-def _misfit(window: Floats, sensors: Indices, kept: Mask, volatility: Floats) -> float:
-    """The kept sensors' mean squared residual, in noise units; NaN if there are none."""
-    total, count, logs = 0.0, 0.0, 0.0
-    for course, sensor in enumerate(sensors):
-        if kept[sensor]:
-            total, count = total + min(window[0, course] ** 2, 36.0), count + 1
-    for factor in volatility:
-        logs += log(factor) if factor > 1 else 0
-    return total / count * exp(logs / len(volatility)) if count else nan
-
-
-class Detector:
-    def __init__(
-        self,
-        model: Model,
-        tuning: Tuning,
-        localizer: Localizer | None = None,
-        diagnoser: Diagnoser | None = None,
-        turn: int = 0,
-    ) -> None:
-        """Its `turn` shifts the samples at which it asks the localizer, so that zones do not all ask at once."""
-        self._turn = turn % HORIZON
-        self.model, self.tuning, self.costs = model, tuning, Costs(model, tuning.caution)
-        self._localizer, self._diagnoser, self._gauges = localizer, diagnoser, Gauges.of(self.costs)
-        self._patience, self._levels = dense(tuning.patience), dense(model.levels)
-        self._delay, self._hold = raise_delay(model), clear_delay(model)
-        self._broken_for, self._fit_span = (
-            model.samples(priors.BROKEN_S, 2, 1000),
-            model.samples(FIT_SPAN_S, 100, 100_000),
-        )
-        # What the alarms were last made from, and those alarms.
-        self._told: tuple[bytes, Memory | None, tuple[Alarm, ...]] = b"", None, ()
-        self.rivals: Sequence[Explanation] = ()  # at the last sample, the best first; only to tell people why
-        self.restart()
-
-    def restart(self, standing: Sequence[Alarm] = ()) -> None:
-        """Forget every sample. The `standing` alarms stay active, and the sensors they name distrusted."""
-        model, sensors = self.model, self.costs.sensors
-        alarms, lies = AlarmMemory.start(model, standing), LieMemory.start(model)
-        named = alarms.of(AlarmKind.SENSOR_INCONSISTENT)["active"]
-        self.memory = Memory(
-            [Explanation.start(model).distrusting(model, sensors[named[sensors]])],
-            Context.start(model),
-            Tape.start(len(model.sensors)),
-            np.zeros((HORIZON, len(sensors))),
-            Breaches(np.zeros(len(model.tags)), np.zeros(len(model.tags))),
-            dense(np.resize(model.prior[0], len(model.states))),
-            dense(model.usual),
-            alarms,
-            lies,
-        )
-        for tag, lie in (pair for alarm in standing for pair in zip(alarm.tags, alarm.lies, strict=False)):
-            if tag in model.sensors:
-                sensor = model.sensors.index(tag)
-                lies.kinds[sensor], lies.onsets[sensor] = LIES.index(lie), -np.inf
-
-    def snapshot(self) -> Memory:
-        return deepcopy(self.memory)
-
-    def resume(self, memory: object) -> None:
-        """From a snapshot of a detector with the same bundle."""
-        assert isinstance(memory, Memory)
-        self.memory = memory
-
-    def around(self, tag: str, verdict: Verdict) -> tuple["Detector", Verdict]:
-        """The detector that answers for this tag, with its own part of the last verdict."""
-        return self, verdict
-
-    def release(self, tags: Collection[str]) -> None:
-        """Take tags that are no longer read out of the alarms, which could otherwise never clear."""
-        memory, which = self.memory, np.isin(self.model.tags, list(tags))
-        for kind in set(DETECTED) - {AlarmKind.BLIND}:
-            release(memory.alarms.of(kind), which)
-        sensors = which[: len(self.model.sensors)]
-        memory.beam = [each.ending(np.flatnonzero(sensors)) for each in memory.beam]
-        memory.tape.runs["still"][sensors] = memory.tape.runs["matched"][sensors] = memory.breaches.left[which] = 0
-
-    def skip(self, count: int, time: float) -> None:
-        """Allow for so many samples that were never taken, before the one at `time`. Losing data clears no alarm."""
-        model, memory = self.model, self.memory
-        nothing = Sample.of(time, np.full(len(model.tags), np.nan))
-        for left in range(count, max(count - 2 * HORIZON, 0), -1):
-            copied, last = memory.tape.watch(nothing.values, self._patience)[0], memory.beam[0]
-            scene = set_scene(model, memory.context, nothing._replace(time=time - left * model.period_s), copied, last)
-            memory.beam = self._track(scene)
-            memory.lies.add(scene.readings)
-            follow(model, memory.context, scene, last, memory.beam[0])
-        if count > 2 * HORIZON:
-            memory.beam = [aged(model, scene, each, count - 2 * HORIZON) for each in memory.beam]
+    model: Model
+    rule: Rule
 
     @property
+    @abstractmethod
     def alarms(self) -> tuple[Alarm, ...]:
-        memory = self.memory
-        source = memory.alarms.latches["active"].tobytes() + memory.lies.kinds.tobytes()
-        if source != self._told[0] or memory is not self._told[1]:
-            self._told = source, memory, self._alarms()
-        return self._told[2]
+        """The alarms that are active."""
 
-    def _alarms(self) -> tuple[Alarm, ...]:
-        alarms = active_alarms(self.model, self.memory.alarms)
-        if not suspects_in(alarms):
-            return alarms
-        named = self.memory.alarms.of(AlarmKind.SENSOR_INCONSISTENT)["active"]
-        lies = [LIES[code] for code in self.memory.lies.kinds[named[: len(self.model.sensors)]].tolist()]
-        lies += [Lie.UNKNOWN] * (len(alarms[0].tags) - len(lies))  # statuses
-        return replace(alarms[0], lies=tuple(lies)), *alarms[1:]
-
+    @abstractmethod
     def step(self, sample: Sample) -> Verdict:
         """Judge the sample that follows the last one by one period."""
-        model, memory, costs, m = self.model, self.memory, self.costs, len(self.model.sensors)
-        sample, last = self._screened(sample), memory.beam[0]
-        copied, copied_for = memory.tape.watch(sample.values, self._patience)
-        scene = set_scene(model, memory.context, sample, copied, last)
-        memory.beam = self._track(scene)
-        self._localize(scene)
-        memory.beam, rivals = reconsidered(model, scene, memory.beam)
-        best, self.rivals = memory.beam[0], rivals
-        follow(model, memory.context, scene, last, best)
 
-        broken = update_breaches(memory.breaches, model.broken_rules(sample.values), self._broken_for)
-        posterior = weigh(model, scene, rivals, copied_for, broken)
-        seen = update_alarms(memory.alarms.latches, scene, sample.status, posterior, self._delay, self._hold)
-        found = assess(costs, self._gauges, scene, rivals[0], posterior)
+    def run(self, times: Floats, values: Floats, variance: Floats) -> Iterator[Verdict]:
+        """Judge a row of `values` for each time, just as `step` would."""
+        for time, row in zip(times.tolist(), values, strict=True):
+            yield self.step(Sample.of(time, row, variance))
 
-        memory.dark = 0 if seen else memory.dark + 1
-        if scene.age < HORIZON - 1 or memory.dark >= min(self._delay, HORIZON):
-            states, sensors = (np.full(len(each), Quality.UNAVAILABLE, np.int8) for each in (found.sd, found.kept))
-            found = found._replace(quality=Quality.UNAVAILABLE, qualities=states, sensor_qualities=sensors)
-        if (misfit := _misfit(memory.window, costs.sensors, found.kept, best.volatility)) >= 0:
-            memory.fit += (misfit - memory.fit) / min(self._fit_span, scene.age + 100)
-        memory.unprotected, memory.values = model.trusting(memory.unprotected, scene, memory.values), scene.values
+    @abstractmethod
+    def skip(self, count: int, time: float) -> None:
+        """Allow for so many samples that were never taken, before the one at `time`. Losing data clears no alarm."""
 
-        memory.lies.add(np.where(found.kept, found.expected, found.corrected))
-        if self._diagnoser:
-            diagnose(memory.lies, memory.tape, self._diagnoser, memory.alarms.latches[0, :m], scene, model.unit)
-        if some(copied):
-            memory.lies.kinds[memory.tape.runs["frozen"]] = LIES.index(Lie.FROZEN)
-            memory.lies.kinds[memory.tape.runs["replayed"]] = LIES.index(Lie.REPLAYED)
-        unprotected, inputs = memory.unprotected + 0 * found.sd, best.values[m:]  # unknown where the estimate is
-        return Verdict(sample, self.alarms, unprotected, inputs, memory.fit, *found)
+    @abstractmethod
+    def release(self, tags: Collection[str]) -> None:
+        """Take tags that are no longer read out of the alarms, which could otherwise never clear."""
 
-    def _track(self, scene: Scene) -> list[Explanation]:
-        return track(self.costs, scene, self.memory.beam)
+    @abstractmethod
+    def restart(self, standing: Sequence[Alarm] = ()) -> None:
+        """Forget every sample. The `standing` alarms stay active, and the sensors that they name distrusted."""
 
-    def _screened(self, sample: Sample) -> Sample:
-        values, status = dense(sample.values), sample.status.astype(np.int8)
-        _screen(values, status, self.model.plausible, self._levels)
-        return Sample(sample.time, values, status, dense(sample.variance))
+    @abstractmethod
+    def snapshot(self) -> object:
+        """A copy of its memory, from which a detector with the same bundle goes on exactly as this one would."""
 
-    def _localize(self, scene: Scene) -> None:
-        """Once a window, the localizer and pruning propose which sensors to set aside together."""
-        memory, tuning, sensors = self.memory, self.tuning, self.costs.sensors
-        best = memory.beam[0]
-        _slide(memory.window, best.bank)
-        due = scene.age >= self._turn and (scene.age - self._turn) % HORIZON == HORIZON - 1
-        if not (self._localizer and len(sensors) and due):
-            return
-        safe = expit(self._localizer(*extract(self.costs, scene, best, memory.window)))
-        trusted = scene.used[sensors] & ~best.accuses(sensors)
-        effects = best.bank.signature[:, 0, : len(sensors)] * self.model.unit[sensors]
-        kept = prune(tuning.rule, safe, tuning.confidence[sensors], trusted, effects.T.dot(effects))
-        if some(trusted & ~kept):
-            memory.beam = best_of([*memory.beam, *proposed(self.costs, scene, best, np.flatnonzero(trusted & ~kept))])
+    @abstractmethod
+    def resume(self, memory: object) -> None:
+        """Go on from a snapshot."""
+
+    @abstractmethod
+    def why_named(self, verdict: Verdict, tag: str) -> Reasons:
+        """The `relations` that a suspect breaks, and the `rival` explanation. The verdict must be the latest."""
+
+    @abstractmethod
+    def why_mismatched(self, verdict: Verdict, alarm: Alarm) -> Reasons:
+        """What is `broken`, or else a `reason`. The verdict must be the latest."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stillwell.core import priors
+from stillwell.detectors.given import priors
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from importlib.util import find_spec
 
+from stillwell.config.site import Site
+from stillwell.config.tags import ModbusTag, MqttTag, OpcTag, SparkplugTag
 from stillwell.core.model import Model
 from stillwell.core.values import Sample
 from stillwell.errors import Unavailable
@@ -13,8 +15,6 @@ from stillwell.field.modbus import Poller
 from stillwell.field.mqtt import MqttSource
 from stillwell.field.source import Source
 from stillwell.field.timeline import Timeline
-from stillwell.formats.site import Site
-from stillwell.formats.tags import ModbusTag, MqttTag, OpcTag, SparkplugTag
 
 LONGEST_SLEEP_S = 1.0
 

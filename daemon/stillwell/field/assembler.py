@@ -6,13 +6,13 @@ from itertools import compress
 
 import numpy as np
 
+from stillwell.config.site import Site, shown_key
+from stillwell.config.tags import MqttTag, Tag
 from stillwell.core.model import Model
 from stillwell.core.values import Sample, Status
 from stillwell.field.source import LEAST_SILENCE_S, Intake, Reading
 from stillwell.field.timeline import Timeline
-from stillwell.formats.site import Site, shown_key
-from stillwell.formats.tags import MqttTag, Tag
-from stillwell.formats.totals import Totalizer
+from stillwell.files.totals import Totalizer
 from stillwell.units import HOUR_S
 
 NOTHING = (math.nan, Status.MISSING)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stillwell.core.values import Status
-from stillwell.formats.sparkplug import REBIRTH, SESSION, Message, Metric, number
+from stillwell.wire.sparkplug import REBIRTH, SESSION, Message, Metric, number
 
 WILL_S = 300.0  # after a birth, for which the will of the session before it may still come
 MOST_METRICS = 200_000

@@ -12,8 +12,8 @@ from pymodbus.pdu import DecodePDU
 from pymodbus.pdu.utils import unpack_bitstring
 from pymodbus.transport.serialtransport import create_serial_connection
 
-from stillwell.formats.peers import Device
-from stillwell.formats.registers import BIT_TABLES, EXCEPTION, FUNCTIONS, Request
+from stillwell.config.peers import Device
+from stillwell.wire.registers import BIT_TABLES, EXCEPTION, FUNCTIONS, Request
 
 NO_SUCH_REGISTER = (1, 2, 3)  # exception codes: illegal function, address and value
 NO_SUCH_UNIT = (10, 11)  # a gateway has no path to the unit, or no answer from it

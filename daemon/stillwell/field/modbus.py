@@ -6,15 +6,15 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from stillwell.config.peers import Device
+from stillwell.config.site import Site
+from stillwell.config.tags import ModbusTag
 from stillwell.core.values import Status
 from stillwell.field.assembler import Assembler
 from stillwell.field.link import BadReply, Link, Refused, Silent
 from stillwell.field.source import LEAST_SILENCE_S, LIVELY_POLLS, LIVELY_SENSORS, Reading, Source
 from stillwell.field.timeline import Alignment
-from stillwell.formats.peers import Device
-from stillwell.formats.registers import Request, plan_requests, width
-from stillwell.formats.site import Site
-from stillwell.formats.tags import ModbusTag
+from stillwell.wire.registers import Request, plan_requests, width
 
 COUNTER = ""  # the counter's name among a device's spans; no tag can have it
 FIRST_BACK_OFF_S, LONGEST_BACK_OFF_S = 0.1, 2.0

@@ -3,15 +3,15 @@
 import math
 from typing import Any
 
+from stillwell.config.tags import MqttTag, spelt
 from stillwell.core.values import Status
 from stillwell.field.assembler import PATIENCE
 from stillwell.field.senders import Senders
 from stillwell.field.source import LEAST_SILENCE_S, Intake, Reading
 from stillwell.field.subscription import Received, Subscriber
 from stillwell.field.timeline import Alignment
-from stillwell.formats import payloads
-from stillwell.formats.quality import grade
-from stillwell.formats.tags import MqttTag, spelt
+from stillwell.wire import payloads
+from stillwell.wire.quality import grade
 
 
 def by_topic(tags: dict[str, MqttTag]) -> dict[str, dict[str, MqttTag]]:

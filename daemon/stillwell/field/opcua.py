@@ -8,14 +8,14 @@ from datetime import datetime
 
 from asyncua import Client, ua
 
+from stillwell.config.tags import OpcTag
 from stillwell.core.values import Status
 from stillwell.errors import listing
 from stillwell.field.assembler import ON_TIME
 from stillwell.field.opcua_session import Credentials, Refused, in_batches, node_id, session
 from stillwell.field.source import LEAST_SILENCE_S, Intake, Reading, Source
-from stillwell.formats import payloads
-from stillwell.formats.quality import opc_ua
-from stillwell.formats.tags import OpcTag
+from stillwell.wire import payloads
+from stillwell.wire.quality import opc_ua
 
 SHORTEST_INTERVAL_S, LONGEST_INTERVAL_S = 0.01, 5.0  # of sampling and publishing, which is a fifth of the period
 QUEUE = 30  # changes that the server keeps for each node between two messages

@@ -20,10 +20,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from stillwell.config.peers import OpcServer
+from stillwell.config.tags import NODE
 from stillwell.errors import BadInput
-from stillwell.formats.files import blaming, read_bytes, staging
-from stillwell.formats.peers import OpcServer
-from stillwell.formats.tags import NODE
+from stillwell.files.access import blaming, read_bytes, staging
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from stillwell.formats.tags import spelt
+from stillwell.config.tags import spelt
 
 KEYS = frozenset(spell(key) for key in ("id", "name", "tag") for spell in (str.lower, str.upper, str.title))
 REMEMBERED, SETTLED = 200, 1000  # changes of a key; messages without one, after which they are forgotten

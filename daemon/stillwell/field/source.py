@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Self
 
+from stillwell.config.site import Site, shown_key
 from stillwell.core.values import Status
 from stillwell.field.timeline import Timeline
-from stillwell.formats.site import Site, shown_key
 
 log = logging.getLogger(__name__)
 

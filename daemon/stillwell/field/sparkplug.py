@@ -6,13 +6,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Self
 
+from stillwell.config.tags import SparkplugTag
 from stillwell.core.values import Status
 from stillwell.field.assembler import ON_TIME, PATIENCE
 from stillwell.field.edge_node import EdgeNode, Key
 from stillwell.field.source import LIVELY_POLLS, LIVELY_SENSORS, Intake, Reading
 from stillwell.field.subscription import Received, Subscriber
-from stillwell.formats.sparkplug import LARGEST_PAYLOAD, NAMESPACE, Message, decode, rebirth_request
-from stillwell.formats.tags import SparkplugTag
+from stillwell.wire.sparkplug import LARGEST_PAYLOAD, NAMESPACE, Message, decode, rebirth_request
 
 FIRST_ASK_S, LONGEST_ASK_S = 2.0, 60.0  # between requests for a rebirth
 UNBORN = "its birth was missed, so only what it sends by name is read; sparkplug_rebirth = true asks for another"

@@ -12,10 +12,10 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from stillwell.broker import Connection
+from stillwell.config.peers import Broker
 from stillwell.field.source import Intake, Source
 from stillwell.field.timeline import Timeline
-from stillwell.formats.peers import Broker
+from stillwell.wire.broker import Connection
 
 INBOX_MESSAGES, INBOX_BYTES = 10_000, 16 * 2**20
 FILTERS_AT_ONCE = 8  # AWS IoT's limit

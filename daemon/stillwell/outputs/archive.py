@@ -7,9 +7,9 @@ import threading
 from collections import deque
 from pathlib import Path
 
-from stillwell.formats.archive import ARCHIVE, ArchiveFile, Chunk, Entry, Layout
-from stillwell.formats.database import set_aside_if_damaged
-from stillwell.formats.recording import Recording, parse_recording, recording_json
+from stillwell.storage.archive import ARCHIVE, ArchiveFile, Chunk, Entry, Layout
+from stillwell.storage.database import set_aside_if_damaged
+from stillwell.storage.recording import Recording, parse_recording, recording_json
 from stillwell.units import DAY_S
 
 log = logging.getLogger(__name__)

@@ -8,16 +8,16 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from stillwell.config.site import Site
 from stillwell.core.advice import Advice, Advisor
 from stillwell.core.model import Floats, Model
 from stillwell.core.values import Alarm, Verdict, suspects_in
-from stillwell.formats.bundle import Bundle
-from stillwell.formats.logbook import Maintenance
-from stillwell.formats.plan import Drawing
-from stillwell.formats.register_map import RegisterMap
-from stillwell.formats.site import Site
 from stillwell.outputs.archive import Archive
 from stillwell.outputs.journal import Journal
+from stillwell.storage.bundle import Bundle
+from stillwell.storage.logbook import Maintenance
+from stillwell.storage.plan import Drawing
+from stillwell.storage.register_map import RegisterMap
 
 STUCK_S = 2.0  # past a sample's deadline, after which the last verdict is no longer live
 BLINK_S = 10.0  # a period below which one missed sample is not worth showing

@@ -7,10 +7,10 @@ from pymodbus.constants import ExcCodes
 
 from stillwell.core.advice import Advice
 from stillwell.core.values import AlarmKind, Quality, Status, misshown_in
-from stillwell.formats.register_map import FIRST_SLOT, HEADER, SLOT_WORDS, SLOTS, Layout, Slot
-from stillwell.formats.registers import FUNCTIONS, encode
-from stillwell.modbus_server import asked, packed
 from stillwell.outputs.board import Board
+from stillwell.storage.register_map import FIRST_SLOT, HEADER, SLOT_WORDS, SLOTS, Layout, Slot
+from stillwell.wire.modbus_server import asked, packed
+from stillwell.wire.registers import FUNCTIONS, encode
 
 UNITS = (1, 0, 255)  # the others are how a client asks a TCP device for itself
 READS = (FUNCTIONS["input"], FUNCTIONS["holding"])  # the same values, as some HMIs read only one table

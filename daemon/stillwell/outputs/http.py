@@ -11,13 +11,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import generate_latest
 
+from stillwell.config.peers import LOOPBACK, Address, is_address
 from stillwell.errors import BadInput
-from stillwell.formats.peers import LOOPBACK, Address, is_address
-from stillwell.listener import listening
 from stillwell.outputs.board import Board
 from stillwell.outputs.incident_pages import incident_page, list_page
 from stillwell.outputs.metrics import registry_for
 from stillwell.outputs.view import view
+from stillwell.wire.listener import listening
 
 PAGE = Path(__file__).parent / "page"
 HEADERS = {

@@ -11,16 +11,16 @@ from urllib.parse import urlencode
 import numpy as np
 
 from stillwell.errors import BadInput
-from stillwell.formats.archive import ArchiveFile, Trace
-from stillwell.formats.database import opened
-from stillwell.formats.incident import Filter, Incident, latest_incidents
-from stillwell.formats.journal import JournalFile
-from stillwell.formats.logbook import Period
-from stillwell.formats.messages import seconds_of
 from stillwell.outputs.board import Board
 from stillwell.reports.account import account, drawn_tags
 from stillwell.reports.html import render
+from stillwell.storage.archive import ArchiveFile, Trace
+from stillwell.storage.database import opened
+from stillwell.storage.incident import Filter, Incident, latest_incidents
+from stillwell.storage.journal import JournalFile
+from stillwell.storage.logbook import Period
 from stillwell.units import DAY_S
+from stillwell.wire.messages import seconds_of
 
 PAGE = 50  # incidents
 MARGIN = 48  # samples, at the least, before the onset and after the end

@@ -12,12 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from stillwell.errors import Unavailable
-from stillwell.formats.database import is_damage, set_aside_if_damaged
-from stillwell.formats.files import blaming
-from stillwell.formats.journal import JOURNAL, JournalFile
-from stillwell.formats.logbook import Maintenance
-from stillwell.formats.messages import Message, alarm_of
-from stillwell.formats.recording import Recording, recording_json
+from stillwell.files.access import blaming
+from stillwell.storage.database import is_damage, set_aside_if_damaged
+from stillwell.storage.journal import JOURNAL, JournalFile
+from stillwell.storage.logbook import Maintenance
+from stillwell.storage.recording import Recording, recording_json
+from stillwell.wire.messages import Message, alarm_of
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
-from stillwell.broker import TOO_LARGE, Connection
+from stillwell.config.site import Site
 from stillwell.core.values import Verdict
-from stillwell.formats.messages import Message, encode, estimate_message
-from stillwell.formats.site import Site
 from stillwell.outputs.board import Board
+from stillwell.wire.broker import TOO_LARGE, Connection
+from stillwell.wire.messages import Message, encode, estimate_message
 
 log = logging.getLogger(__name__)
 

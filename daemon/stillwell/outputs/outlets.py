@@ -4,13 +4,13 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, NamedTuple
 
+from stillwell.config.site import Site
 from stillwell.core.values import Verdict
-from stillwell.formats.site import Site
-from stillwell.modbus_server import serve_modbus
 from stillwell.outputs.board import Board
 from stillwell.outputs.hmi import HmiRegisters
 from stillwell.outputs.http import serve_http
 from stillwell.outputs.mqtt import Publisher
+from stillwell.wire.modbus_server import serve_modbus
 
 Opener = Callable[[], AbstractAsyncContextManager[Any]]
 

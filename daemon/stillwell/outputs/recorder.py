@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Callable
 
+from stillwell.core.detector import Detector
 from stillwell.core.values import Sample
-from stillwell.core.zoned import AnyDetector
-from stillwell.formats.recording import Recording, Snapshot
+from stillwell.storage.recording import Recording
 from stillwell.units import DAY_S
 
 SAMPLES_IN_PART, VALUES_IN_PART, PARTS = 200, 100_000, 4
@@ -13,9 +13,9 @@ LEAD = 24  # samples before the onset
 
 
 class Recorder:
-    def __init__(self, detector: AnyDetector, bundle_sha256: str, save: Callable[[int, Recording], None]) -> None:
+    def __init__(self, detector: Detector, bundle_sha256: str, save: Callable[[int, Recording], None]) -> None:
         self._detector, self._sha256, self._save = detector, bundle_sha256, save
-        self._parts: deque[tuple[Snapshot, list[Sample]]] = deque(maxlen=PARTS)
+        self._parts: deque[tuple[object, list[Sample]]] = deque(maxlen=PARTS)
         self._open: dict[int, tuple[Recording, int]] = {}  # each with the length at which it is complete
         self._length = min(SAMPLES_IN_PART, VALUES_IN_PART // len(detector.model.tags))
         self._after = detector.model.samples(DAY_S, LEAD, self._length)
@@ -36,9 +36,7 @@ class Recorder:
         early = [k for k, (_, samples) in enumerate(parts) if samples[0].time <= onset - LEAD * model.period_s]
         parts = parts[max(early, default=0) :]
         samples = [sample for _, part in parts for sample in part]
-        recording = Recording(
-            self._sha256, self._detector.tuning.rule, model.tags, parts[0][0], samples, model.totalizers
-        )
+        recording = Recording(self._sha256, self._detector.rule, model.tags, parts[0][0], samples, model.totalizers)
         self._save(incident, recording._replace(samples=samples.copy()))
         self._open[incident] = recording, len(samples) + self._after
 

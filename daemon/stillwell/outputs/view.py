@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from stillwell.core.values import Quality, Status, Verdict, misshown_in
-from stillwell.evidence import expectations
-from stillwell.formats.messages import QUALITIES, Message, iso, known
 from stillwell.outputs.board import Board
+from stillwell.reports.evidence import expectations
+from stillwell.wire.messages import QUALITIES, Message, iso, known
 
 MOST_TRENDS, MOST_EVENTS, MOST_FAULTS, MOST_TAGS, MOST_WITNESSES = 4, 8, 10, 120, 16
 ABSENCES = {

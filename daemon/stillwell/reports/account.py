@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from stillwell.core.values import ACCUSING, AlarmKind, Lie
-from stillwell.formats.archive import Trace
-from stillwell.formats.incident import Incident
-from stillwell.formats.messages import Message, seconds_of
 from stillwell.reports.plot import Plot, draw
+from stillwell.storage.archive import Trace
+from stillwell.storage.incident import Incident
+from stillwell.wire.messages import Message, seconds_of
 
 MOST_NAMED, MOST_OTHERS = 100, 8  # tags that are drawn: suspects, and those that are only near or silent
 STEPS = {

@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 from stillwell.errors import listing
-from stillwell.formats.messages import duration, iso, plain
+from stillwell.wire.messages import duration, iso, plain
 
 TITLES = {
     "sensor_inconsistent": "Sensor inconsistent", "process_mismatch": "Process mismatch",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stillwell.core.model import Floats
-from stillwell.formats.archive import Trace
+from stillwell.storage.archive import Trace
 
 MOST_POINTS = 500
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from stillwell.formats.incident import Incident
 from stillwell.reports.account import account
 from stillwell.reports.html import render
 from stillwell.reports.stretches import MOST_DRAWN, Stretches
+from stillwell.storage.incident import Incident
 
 MOST_LISTED, MOST_ALARMS = 2000, 12  # stretches in the table; alarms told of one
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from stillwell.core.detector import Detector
 from stillwell.core.model import Floats
 from stillwell.core.values import Alarm, AlarmKind, Verdict
-from stillwell.core.zoned import AnyDetector
-from stillwell.evidence import alarm_event, expectations
-from stillwell.formats.archive import Trace
-from stillwell.formats.messages import Message, changes
+from stillwell.reports.evidence import alarm_event, expectations
+from stillwell.storage.archive import Trace
+from stillwell.wire.messages import Message, changes
 
 MARGIN, REMEMBERED = 48, 600  # samples shown before and after; kept for an onset that is found late
 MOST_POINTS, MOST_DRAWN = 600, 40  # in one stretch's trace, and stretches that keep one
@@ -29,7 +29,7 @@ class Stretch:
     _stride: int = 1
     _seen: int = 0
 
-    def record(self, detector: AnyDetector, verdict: Verdict) -> None:
+    def record(self, detector: Detector, verdict: Verdict) -> None:
         """A long one keeps every second row, then every fourth, and so on."""
         if self._seen % self._stride == 0:
             rows = [verdict.sample.values, *expectations(detector.model, verdict)]
@@ -44,7 +44,7 @@ class Stretch:
 
 
 class Stretches:
-    def __init__(self, detector: AnyDetector, traced: bool) -> None:
+    def __init__(self, detector: Detector, traced: bool) -> None:
         """Unless they are `traced`, they keep no readings or events. Watch each verdict right after its step."""
         self.detector, self._traced = detector, traced
         self.found: list[Stretch] = []

@@ -5,9 +5,9 @@ import pytest
 
 from abuse import abused, assert_finite_or_unknown, beyond_bound
 from helpers import judge, random_model
-from stillwell.core.tuning import Tuning
 from stillwell.core.values import Quality
-from stillwell.localizer import make_detector
+from stillwell.detectors.given.tuning import Tuning
+from stillwell.storage.detectors import make_detector
 
 
 def run_of(model, length, rng):

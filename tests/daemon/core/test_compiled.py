@@ -8,11 +8,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import waterworks
 from helpers import TANKS, judge, tanks_run
-from stillwell.core.algebra import whitener
-from stillwell.core.tables import residuals
 from stillwell.core.values import Sample
-from stillwell.drift import relation_errors
-from stillwell.localizer import load_detector
+from stillwell.detectors.given.algebra import whitener
+from stillwell.detectors.given.tables import residuals
+from stillwell.detectors.learned.drift import relation_errors
+from stillwell.storage.detectors import load_detector
 
 LIFE = """
 import sys
@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 from numba.core.event import install_recorder
 from stillwell.core.values import Sample
-from stillwell.formats.bundle import read_bundle
-from stillwell.localizer import compile_for, load_detector
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import compile_for, load_detector
 
 bundle = read_bundle(Path(sys.argv[1]))
 compile_for(model := bundle.model)
@@ -37,7 +37,11 @@ with install_recorder("numba:compile") as compiled:
         detector.step(Sample.of(t, np.repeat(values, 2)[::2] if t % 2 else values))
 print(detector.alarms[0].kind, *{each.data["dispatcher"].__name__ for _, each in compiled.buffer})
 """
-SMALL = "import numpy; from stillwell.core.assessment import worst; print(worst(numpy.int8([2]), numpy.array([True])))"
+SMALL = """
+import numpy
+from stillwell.detectors.given.assessment import worst
+print(worst(numpy.int8([2]), numpy.array([True])))
+"""
 
 
 def python(*arguments, **environment):

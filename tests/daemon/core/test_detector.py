@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from helpers import columns, judge, tanks_run
-from stillwell.core.detector import Detector
-from stillwell.core.linear import LinearModel
-from stillwell.core.tuning import Tuning
 from stillwell.core.values import AlarmKind, Quality
-from stillwell.formats.bundle import read_bundle
-from stillwell.localizer import load_detector
-from stillwell_sim.plant import Plant, Wander
-from stillwell_sim.plants import BUNDLES
-from stillwell_training.learning.sources import Simulation
+from stillwell.detectors.given.detector import GivenDetector
+from stillwell.detectors.given.linear import LinearModel
+from stillwell.detectors.given.tuning import Tuning
+from stillwell.storage.bundle import read_bundle
+from stillwell.storage.detectors import load_detector
+from stillwell_sim.plants.built_in import BUNDLES
+from stillwell_sim.plants.plant import Plant, Wander
+from stillwell_training.lessons.sources import Simulation
 
 
 def errors(verdicts, levels):
@@ -161,7 +161,7 @@ def test_a_model_a_few_percent_off_raises_no_attack_alarm(detector, rates, valve
 def test_the_localizer_only_proposes_and_the_likelihood_decides(bundle, opinion):
     values = tanks_run(600, 5)[1]
     values[400:, columns(bundle.model, "L2 P5_7")] += 0.015
-    verdicts = judge(Detector(bundle.model, bundle.tuning, lambda *_: np.full(40, opinion)), values)
+    verdicts = judge(GivenDetector(bundle.model, bundle.tuning, lambda *_: np.full(40, opinion)), values)
     assert not kinds(verdicts[:400])
     assert verdicts[-1].suspects == ("L2", "P5_7")
 
@@ -190,7 +190,9 @@ def test_a_suspected_group_is_named_only_on_physical_evidence_where_a_state_is_h
     group = columns(bundle.model, "speed0 heard_speed1_0 heard_speed2_0 heard_speed3_0")
     values = Simulation(bundle.model).run(400, np.random.default_rng(0)).values
     values[100:, group] += lie
-    suspicious = Detector(bundle.model, bundle.tuning, lambda *_: np.where(np.isin(np.arange(20), group), -4.0, 8.0))
+    suspicious = GivenDetector(
+        bundle.model, bundle.tuning, lambda *_: np.where(np.isin(np.arange(20), group), -4.0, 8.0)
+    )
     assert len(judge(suspicious, values)[-1].suspects) == (4 if lie else 0)
 
 
@@ -279,7 +281,7 @@ def test_a_slow_plant_is_unavailable_as_soon_as_it_is_blind(bundle):
     _, values = tanks_run(22, 13)
     values[20:] = np.nan
     model = replace(bundle.model, period_s=3600)
-    last = judge(Detector(model, Tuning.untuned(model)), values)[-1]
+    last = judge(GivenDetector(model, Tuning.untuned(model)), values)[-1]
     assert AlarmKind.BLIND in kinds([last])
     assert last.quality is Quality.UNAVAILABLE
     assert np.isnan(last.kept_clean)
@@ -315,6 +317,6 @@ def test_a_slow_lie_by_the_majority_is_not_good_where_demand_could_hide_it():
     )  # fmt: skip
     values = np.column_stack([np.random.default_rng(0).normal(0, 0.01, (600, 4)), np.zeros(600)])
     values[200:, :3] += np.linspace(0, 0.1, 400)[:, None]
-    verdicts = judge(Detector(model, Tuning.untuned(model)), values)
+    verdicts = judge(GivenDetector(model, Tuning.untuned(model)), values)
     assert verdicts[199].quality == Quality.GOOD
     assert misled(verdicts[400:], np.zeros((200, 2))) < 0.05

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from helpers import random_model
-from stillwell.core.bank import FADE
-from stillwell.core.creeps import grown
-from stillwell.core.explanation import Explanation
-from stillwell.core.filter import finish, step
-from stillwell.core.linear import observed_rank
 from stillwell.core.model import HORIZON, Scene
+from stillwell.detectors.given.bank import FADE
+from stillwell.detectors.given.creeps import grown
+from stillwell.detectors.given.explanation import Explanation
+from stillwell.detectors.given.filter import finish, step
+from stillwell.detectors.given.linear import observed_rank
 from stillwell_training.experiments.baselines import l1_observer
-from stillwell_training.learning.physics import WindowObserver
+from stillwell_training.lessons.physics import WindowObserver
 
 pytestmark = pytest.mark.parametrize("seed", range(8))
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import columns
-from stillwell.core.linear import observed_rank
 from stillwell.core.pruning import Rule, paper_ranking, prune, safe_count_distribution, trust_integer
-from stillwell_sim.tanks import tanks_model
+from stillwell.detectors.given.linear import observed_rank
+from stillwell_sim.plants.tanks import tanks_model
 
 MODEL = tanks_model()
 EVERY = np.ones(40, bool)

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from fieldwork import Gateway
+from stillwell.config.peers import Device
 from stillwell.field.link import BadReply, Link, Silent, timeout_of
-from stillwell.formats.peers import Device
-from stillwell.formats.registers import Request
+from stillwell.wire.registers import Request
 
 
 def frame(number, unit, body):

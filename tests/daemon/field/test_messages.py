@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fieldwork import Bench
 from stillwell.core.values import Status
 from stillwell.field.mqtt import MqttSource
-from stillwell.formats.quality import grade
+from stillwell.wire.quality import grade
 
 RADIO = {"topic": "radio", "field": "level"}
 STAMPED = {"topic": "t", "field": "v", "time_field": "t"}

@@ -9,10 +9,10 @@ import pytest
 
 from fieldwork import Gateway, acquiring, register, site_and_model
 from helpers import program
+from stillwell.commands.probe.command import probe
+from stillwell.config.tags import parse_tag
 from stillwell.core.values import Status
-from stillwell.formats.tags import parse_tag
-from stillwell.probe.command import probe
-from stillwell_sim.children import Child
+from stillwell_sim.bench.children import Child
 
 OK, MISSING, FAULT, LOST, UNCERTAIN = Status
 

@@ -11,12 +11,12 @@ import pytest
 from fieldwork import acquiring, send, sending, site_and_model, subscribed
 from helpers import program
 from live import Mosquitto
+from stillwell.commands.probe.command import probe
+from stillwell.config.peers import Broker
 from stillwell.core.values import Status
 from stillwell.field.assembler import Assembler
 from stillwell.field.timeline import Timeline
-from stillwell.formats.payloads import LARGEST_PAYLOAD
-from stillwell.formats.peers import Broker
-from stillwell.probe.command import probe
+from stillwell.wire.payloads import LARGEST_PAYLOAD
 
 OK, MISSING, FAULT, LOST, UNCERTAIN = Status
 

@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 from fieldwork import acquiring, site_and_model
 from helpers import TANKS, stillwell
 from plc import Plc
+from stillwell.commands.probe.command import probe
+from stillwell.commands.probe.lines import Offer
+from stillwell.commands.probe.matching import match
+from stillwell.config.site import read_site
+from stillwell.config.tags import OpcTag
 from stillwell.core.values import Status
 from stillwell.field import acquisition
 from stillwell.field.opcua import reading
 from stillwell.field.opcua_session import in_batches, node_id, node_text
-from stillwell.formats.site import read_site
-from stillwell.formats.tags import OpcTag
-from stillwell.probe.command import probe
-from stillwell.probe.lines import Offer
-from stillwell.probe.matching import match
-from stillwell_sim.tanks import tanks_model
+from stillwell_sim.plants.tanks import tanks_model
 
 OK, MISSING, FAULT, LOST, UNCERTAIN = Status
 

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from fieldwork import Bench, acquiring, site_and_model, subscribed
 from live import Overheard
+from stillwell.commands.probe.command import probe
 from stillwell.core.values import Status
 from stillwell.field.sparkplug import SparkplugSource
-from stillwell.formats.sparkplug import COMPRESSED, Payload, decode, number
-from stillwell.probe.command import probe
+from stillwell.wire.sparkplug import COMPRESSED, Payload, decode, number
 
 PEERS = Path(sys.prefix) / "peers"
 TAGS = {name: {"sparkplug": "g/n", "metric": name} for name in "ab"}

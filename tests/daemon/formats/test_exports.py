@@ -14,11 +14,11 @@ import xlsxwriter
 
 from helpers import TANKS, refusal, stillwell
 from stillwell.errors import BadInput
-from stillwell.formats.files import fold, read_text
-from stillwell.formats.history import containers, layouts
-from stillwell.formats.history.grid import read_history
-from stillwell.formats.history.options import Options
-from stillwell.formats.tables import write_readings
+from stillwell.exports import containers, layouts
+from stillwell.exports.grid import read_history
+from stillwell.exports.options import Options
+from stillwell.files.access import fold, read_text
+from stillwell.files.tables import write_readings
 
 START = datetime(2025, 3, 12, tzinfo=UTC)
 TIMES = [START + timedelta(hours=k) for k in range(40)]

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stillwell.errors import BadInput
-from stillwell.formats.history.grid import read_history
-from stillwell.formats.history.options import Options
+from stillwell.exports.grid import read_history
+from stillwell.exports.options import Options
 
 START = datetime(2025, 3, 12, tzinfo=UTC)
 TIMES = [START + timedelta(hours=k) for k in range(60)]

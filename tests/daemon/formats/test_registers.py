@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stillwell.config.tags import parse_tag
 from stillwell.core.values import Status
-from stillwell.formats import payloads
-from stillwell.formats.registers import ORDERS, Span, decode, encode, from_modicon, plan_requests
-from stillwell.formats.tags import parse_tag
+from stillwell.wire import payloads
+from stillwell.wire.registers import ORDERS, Span, decode, encode, from_modicon, plan_requests
 
 orders = st.sampled_from(ORDERS)
 

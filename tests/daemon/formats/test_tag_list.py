@@ -1,9 +1,9 @@
 import pytest
 
+from stillwell.config.site import read_site
+from stillwell.config.tag_list import Meaning, read_meanings
 from stillwell.errors import BadInput
-from stillwell.formats.site import read_site
-from stillwell.formats.tables import as_text
-from stillwell.formats.tag_list import Meaning, read_meanings
+from stillwell.files.tables import as_text
 
 EXPECTED = {"L1": Meaning(role="sensor", unit="m³", min=0.5, max=1200, critical=True), "S1": Meaning(role="input")}
 

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stillwell.formats.totals import Totalizer
+from stillwell.files.totals import Totalizer
 
 
 def rates(totals, scale=1):

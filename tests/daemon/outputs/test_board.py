@@ -13,15 +13,15 @@ from prometheus_client import generate_latest
 
 from helpers import judge, tanks_run
 from stillwell.core.advice import Advice, Advisor, Policy
-from stillwell.formats.register_map import RegisterMap, read_register_map, write_csv
-from stillwell.formats.registers import decode
 from stillwell.outputs.archive import Archive
 from stillwell.outputs.board import Board
 from stillwell.outputs.hmi import HmiRegisters
 from stillwell.outputs.journal import Journal
 from stillwell.outputs.metrics import registry_for
 from stillwell.outputs.view import view
-from stillwell_sim.layout import built_in_site
+from stillwell.storage.register_map import RegisterMap, read_register_map, write_csv
+from stillwell.wire.registers import decode
+from stillwell_sim.field.layout import built_in_site
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import pytest
 from helpers import eventually, judge, refusal, tanks_run
 from stillwell.core.pruning import Rule
 from stillwell.errors import BadInput, Unavailable
-from stillwell.formats.journal import JOURNAL, JournalFile
-from stillwell.formats.recording import Recording, parse_recording, recording_json
-from stillwell.localizer import load_detector
 from stillwell.outputs.journal import Journal
+from stillwell.storage.detectors import load_detector
+from stillwell.storage.journal import JOURNAL, JournalFile
+from stillwell.storage.recording import Recording, parse_recording, recording_json
 
 
 def event(change, alarm="blind", padding=0):
@@ -161,7 +161,7 @@ def test_a_damaged_journal_is_kept_aside_and_a_new_one_begins(tmp_path, caplog, 
 
 
 def test_a_locked_journal_is_a_passing_fault_and_a_damaged_recording_a_message(tmp_path, monkeypatch):
-    monkeypatch.setattr("stillwell.formats.database.PATIENCE_S", 0)
+    monkeypatch.setattr("stillwell.storage.database.PATIENCE_S", 0)
     journal = started(tmp_path)
     journal.add(event("raised"))
     journal.stop()

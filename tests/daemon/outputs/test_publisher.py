@@ -10,7 +10,7 @@ import pytest
 
 from helpers import eventually, judge, tanks_run
 from live import Mosquitto, Overheard
-from stillwell.formats.site import Site
+from stillwell.config.site import Site
 from stillwell.outputs.mqtt import Publisher
 
 

@@ -9,20 +9,20 @@ import numpy as np
 from rich.progress import Progress
 
 from stillwell.core.detector import Detector
-from stillwell.core.linear import LinearModel
 from stillwell.core.model import Floats, Model
-from stillwell.core.tuning import Tuning
-from stillwell.core.zoned import AnyDetector
-from stillwell.formats.bundle import LOCALIZER, Bundle
-from stillwell.localizer import as_function, make_detector, shipped_networks
+from stillwell.detectors.given.detector import GivenDetector
+from stillwell.detectors.given.linear import LinearModel
+from stillwell.detectors.given.tuning import Tuning
 from stillwell.reports.page import Row, Section
+from stillwell.storage.bundle import LOCALIZER, Bundle
+from stillwell.storage.detectors import as_function, make_detector, shipped_networks
 from stillwell.units import DAY_S
-from stillwell_sim.attacks import Indices
+from stillwell_sim.attacks.kinds import Indices
 from stillwell_training.experiments.attackers import Arsenal, Attacker, Passive
-from stillwell_training.learning.physics import linear_twin
-from stillwell_training.learning.plans import Plan
-from stillwell_training.learning.sources import Run, Source
-from stillwell_training.learning.trials import verdicts
+from stillwell_training.fit.plans import Plan
+from stillwell_training.lessons.physics import linear_twin
+from stillwell_training.lessons.sources import Run, Source
+from stillwell_training.lessons.trials import verdicts
 from stillwell_training.networks.export import prepare_torch
 from stillwell_training.networks.pipeline import Trainer
 
@@ -51,12 +51,12 @@ def timing(model: Model) -> tuple[int, int]:
     return onset, onset + model.samples(3 * DAY_S, 72, 400)
 
 
-def defenders(model: Model, tuning: Tuning, networks: dict[str, bytes]) -> dict[str, AnyDetector]:
+def defenders(model: Model, tuning: Tuning, networks: dict[str, bytes]) -> dict[str, Detector]:
     learned = Passive(model, tuning, as_function((shipped_networks() | networks)[LOCALIZER]))
-    return {LEARNED: learned, PHYSICAL: Detector(model, tuning), BOTH: make_detector(model, tuning, networks)}
+    return {LEARNED: learned, PHYSICAL: GivenDetector(model, tuning), BOTH: make_detector(model, tuning, networks)}
 
 
-def _watch(detector: AnyDetector, run: Run, onset: int) -> tuple[bool, Floats]:
+def _watch(detector: Detector, run: Run, onset: int) -> tuple[bool, Floats]:
     """Whether it alarms from the onset on, and its critical outputs until it does."""
     outputs, critical = list[Floats](), linear_twin(detector.model).critical
     for t, verdict in enumerate(verdicts(detector, run)):

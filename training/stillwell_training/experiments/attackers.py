@@ -15,21 +15,21 @@ from scipy.linalg import eigh
 from scipy.signal import lfilter
 from torch import Tensor
 
-from stillwell.core.bank import FADE
-from stillwell.core.detector import Detector
-from stillwell.core.explanation import Explanation
-from stillwell.core.features import SIGNED, View
-from stillwell.core.filter import finish, step
 from stillwell.core.model import HORIZON, Floats, Model, Scene
-from stillwell.core.tracker import best_of
-from stillwell.core.tuning import Tuning
-from stillwell.formats.bundle import LOCALIZER
-from stillwell.localizer import shipped_networks
-from stillwell_sim.attacks import Indices
-from stillwell_sim.plant import Random
-from stillwell_training.learning.physics import linear_twin
-from stillwell_training.learning.sources import Run
-from stillwell_training.learning.trials import verdicts
+from stillwell.detectors.given.bank import FADE
+from stillwell.detectors.given.detector import GivenDetector
+from stillwell.detectors.given.explanation import Explanation
+from stillwell.detectors.given.features import SIGNED, View
+from stillwell.detectors.given.filter import finish, step
+from stillwell.detectors.given.tracker import best_of
+from stillwell.detectors.given.tuning import Tuning
+from stillwell.storage.bundle import LOCALIZER
+from stillwell.storage.detectors import shipped_networks
+from stillwell_sim.attacks.kinds import Indices
+from stillwell_sim.plants.plant import Random
+from stillwell_training.lessons.physics import linear_twin
+from stillwell_training.lessons.sources import Run
+from stillwell_training.lessons.trials import verdicts
 from stillwell_training.networks.export import import_weights
 from stillwell_training.networks.localizer import LocalizerNetwork
 
@@ -66,7 +66,7 @@ class Effects:
         return float(np.linalg.norm(z @ self.harm))
 
 
-class Passive(Detector):
+class Passive(GivenDetector):
     """It gives a filter to nothing but what the localizer proposes."""
 
     def _track(self, scene: Scene) -> list[Explanation]:

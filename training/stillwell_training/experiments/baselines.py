@@ -9,10 +9,10 @@ import torch
 from scipy.optimize import linprog
 from torch import nn
 
-from stillwell.core.linear import LinearModel
 from stillwell.core.model import HORIZON, Floats, Mask
 from stillwell.core.pruning import RELIABILITY, paper_ranking
-from stillwell_training.learning.physics import WindowObserver
+from stillwell.detectors.given.linear import LinearModel
+from stillwell_training.lessons.physics import WindowObserver
 from stillwell_training.networks.export import export
 
 WIDTH, BATCH = 256, 256

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from rich.progress import Progress
 
-from stillwell.formats.bundle import Bundle
-from stillwell.localizer import load_detector
 from stillwell.reports.page import Row, Section
+from stillwell.storage.bundle import Bundle
+from stillwell.storage.detectors import load_detector
 from stillwell.units import DAY_S
-from stillwell_sim.attacks import Attack, Kind, recording
-from stillwell_training.learning.episodes import character
-from stillwell_training.learning.plans import Plan
-from stillwell_training.learning.sources import Source
-from stillwell_training.learning.trials import verdicts
+from stillwell_sim.attacks.kinds import Attack, Kind, recording
+from stillwell_training.fit.plans import Plan
+from stillwell_training.lessons.episodes import character
+from stillwell_training.lessons.sources import Source
+from stillwell_training.lessons.trials import verdicts
 
 KINDS, COUNTS = (Kind.BIAS, Kind.FREEZE, Kind.REPLAY), (1, 2, 3, 4)
 

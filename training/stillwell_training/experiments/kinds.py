@@ -10,12 +10,12 @@ from rich.progress import Progress
 
 from stillwell.core.lies import watch_span
 from stillwell.core.values import Lie
-from stillwell.formats.bundle import Bundle
-from stillwell.localizer import load_detector
 from stillwell.reports.page import Row, Section
-from stillwell_training.learning.plans import Plan
-from stillwell_training.learning.sources import Source
-from stillwell_training.learning.trials import verdicts
+from stillwell.storage.bundle import Bundle
+from stillwell.storage.detectors import load_detector
+from stillwell_training.fit.plans import Plan
+from stillwell_training.lessons.sources import Source
+from stillwell_training.lessons.trials import verdicts
 from stillwell_training.networks import diagnoser
 from stillwell_training.networks.codings import EPSILON, Recipe, perturb, train_classifier
 from stillwell_training.networks.diagnoser import KINDS, as_tensors, forge, lie_examples

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from rich.progress import Progress
 
-from stillwell.core.linear import observed_rank
 from stillwell.core.model import HORIZON, Floats, Mask
 from stillwell.core.pruning import RELIABILITY, safe_count_distribution
-from stillwell.localizer import as_function
+from stillwell.detectors.given.linear import observed_rank
 from stillwell.reports.page import Row, Section
-from stillwell_sim.attacks import Generator
-from stillwell_sim.tanks import tanks_plant
+from stillwell.storage.detectors import as_function
+from stillwell_sim.attacks.kinds import Generator
+from stillwell_sim.plants.tanks import tanks_plant
 from stillwell_training.experiments.baselines import pruned, raw, train_paper_mlp
 from stillwell_training.experiments.paper_loop import MODEL, NOISE_M, UNPROTECTED, Contestants, Trace, run_loop
-from stillwell_training.learning.physics import Discriminator
-from stillwell_training.learning.plans import Plan
+from stillwell_training.fit.plans import Plan
+from stillwell_training.lessons.physics import Discriminator
 from stillwell_training.networks.generator import measure_generator, random_supports, train_generator
 from stillwell_training.networks.pipeline import GENERATOR_STEPS, Trainer
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stillwell.core.detector import Detector
 from stillwell.core.model import HORIZON, Floats, Mask
-from stillwell.core.tuning import Tuning
 from stillwell.core.values import Sample
-from stillwell.core.zoned import AnyDetector
-from stillwell.localizer import as_function, make_detector
-from stillwell_sim.tanks import tanks_model, tanks_plant
+from stillwell.detectors.given.tuning import Tuning
+from stillwell.storage.detectors import as_function, make_detector
+from stillwell_sim.plants.tanks import tanks_model, tanks_plant
 from stillwell_training.experiments.baselines import l1_observer, pruned, raw
-from stillwell_training.learning.physics import WindowObserver
+from stillwell_training.lessons.physics import WindowObserver
 
 NOISE_M = 0.1  # at which the paper's alpha and epsilon hide an attack
 ONSET, LENGTH = 120, 220
@@ -44,7 +44,7 @@ def run_loop(name: str, contestants: Contestants, attack: Floats, seed: int) -> 
     model, plant = MODEL, tanks_plant(np.random.default_rng(seed), NOISE_M, swing=0)
     observer, l1, honest = WindowObserver(model), l1_observer(model), np.asarray(~attack.any(axis=0))
     backwards = observer.H0 @ np.linalg.inv(observer.power)
-    detector: AnyDetector | None = make_detector(model, *contestants.ours[name]) if name in contestants.ours else None
+    detector: Detector | None = make_detector(model, *contestants.ours[name]) if name in contestants.ours else None
     network, confidence = contestants.mlps.get(name.partition(" ")[0], (None, np.empty(0)))
     mlp = as_function(network) if network else None
     readings, drives, rows = [], [model.setpoint - model.A @ model.setpoint], []

@@ -9,20 +9,20 @@ import numpy as np
 from rich.progress import Progress
 
 from stillwell.core.advice import Advice, Advisor, Policy
+from stillwell.core.detector import Detector
 from stillwell.core.model import Floats
 from stillwell.core.values import Sample
-from stillwell.core.zoned import AnyDetector
-from stillwell.formats.bundle import Bundle, read_bundle
-from stillwell.formats.files import read_toml
-from stillwell.localizer import load_detector
+from stillwell.files.access import read_toml
 from stillwell.reports.page import Row, Section
-from stillwell_sim.plants import BUNDLES
-from stillwell_sim.platoon import FOLLOWERS, PERIOD_S, Platoon
+from stillwell.storage.bundle import Bundle, read_bundle
+from stillwell.storage.detectors import load_detector
+from stillwell_sim.plants.built_in import BUNDLES
+from stillwell_sim.plants.platoon import FOLLOWERS, PERIOD_S, Platoon
+from stillwell_training.commands.game import Costs, Rates, solve
 from stillwell_training.experiments.adversary import defenders, recall_and_f1
 from stillwell_training.experiments.attackers import Arsenal, Attacker
-from stillwell_training.game import Costs, Rates, solve
-from stillwell_training.learning.sources import Run
-from stillwell_training.learning.trials import verdicts
+from stillwell_training.lessons.sources import Run
+from stillwell_training.lessons.trials import verdicts
 from stillwell_training.networks.export import prepare_torch
 
 ONSET, LENGTH = 200, 1000
@@ -45,11 +45,7 @@ class Drive:
 
 
 def drive(
-    seed: list[int],
-    lie: Floats,
-    detector: AnyDetector | None = None,
-    policy: Policy | None = None,
-    always: bool = False,
+    seed: list[int], lie: Floats, detector: Detector | None = None, policy: Policy | None = None, always: bool = False
 ) -> Drive:
     plant, gaps, rows, fallen = Platoon(np.random.default_rng(seed)), [], [], 0
     advisor, plant.fallback = Advisor(policy, PERIOD_S) if policy else None, always

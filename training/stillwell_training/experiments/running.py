@@ -7,21 +7,21 @@ from pathlib import Path
 
 from rich.progress import Progress
 
-from stillwell.core.linear import LinearModel
+from stillwell.detectors.given.linear import LinearModel
 from stillwell.errors import BadInput
-from stillwell.formats.bundle import Bundle
-from stillwell.formats.files import staging
-from stillwell.formats.history.grid import read_history
-from stillwell.formats.history.options import Options
-from stillwell.formats.own_files import FileKind, check_free
-from stillwell.formats.tables import aligned
+from stillwell.exports.grid import read_history
+from stillwell.exports.options import Options
+from stillwell.files.access import staging
+from stillwell.files.own import FileKind, check_free
+from stillwell.files.tables import aligned
 from stillwell.reports.html import cell_text
 from stillwell.reports.page import Section, write_page
-from stillwell_training.learning.bundling import progress_bars
-from stillwell_training.learning.history import usable
-from stillwell_training.learning.plans import Plan
-from stillwell_training.learning.sources import Simulation, split
-from stillwell_training.learning.workers import workers
+from stillwell.storage.bundle import Bundle
+from stillwell_training.commands.bundling import progress_bars
+from stillwell_training.fit.plans import Plan
+from stillwell_training.history.cleaning import usable
+from stillwell_training.lessons.sources import Simulation, split
+from stillwell_training.workers import workers
 
 
 def plan_for(bundle: Bundle, paths: Sequence[Path], options: Options, seed: int, effort: float) -> Plan:

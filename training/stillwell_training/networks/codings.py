@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 
 from stillwell.core.lies import DESCRIPTION, UNKNOWN
 from stillwell.core.model import Floats
-from stillwell_sim.plant import Random
+from stillwell_sim.plants.plant import Random
 
 CLASSES, WIDTH, BATCH = UNKNOWN, 64, 256
 BITS = 16

@@ -6,17 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stillwell.core.detector import Detector
 from stillwell.core.lies import FEWEST, describe, watch_span
 from stillwell.core.model import Floats, Model
-from stillwell.core.tuning import Tuning
 from stillwell.core.values import Lie
-from stillwell.localizer import as_function
-from stillwell_sim.attacks import Attack, Indices, Kind, recording
-from stillwell_sim.plant import Random
-from stillwell_training.learning.episodes import log_uniform
-from stillwell_training.learning.sources import Run, Source
-from stillwell_training.learning.trials import verdicts
+from stillwell.detectors.given.detector import GivenDetector
+from stillwell.detectors.given.tuning import Tuning
+from stillwell.storage.detectors import as_function
+from stillwell_sim.attacks.kinds import Attack, Indices, Kind, recording
+from stillwell_sim.plants.plant import Random
+from stillwell_training.lessons.episodes import log_uniform
+from stillwell_training.lessons.sources import Run, Source
+from stillwell_training.lessons.trials import verdicts
 from stillwell_training.networks.codings import Recipe, train_classifier
 from stillwell_training.networks.export import export, prepare_torch
 
@@ -50,7 +50,7 @@ def lie_examples(model: Model, source: Source, seed: int) -> tuple[Floats, Indic
     if model.relates_readings:  # the filter follows the lie, so the corrected value keeps the reading's own noise
         expected = run.values[:, :m] + model.unit * rng.normal(0, 0.03, (len(run.values), m)).cumsum(axis=0)
     else:
-        expected = np.array([each.corrected for each in verdicts(Detector(model, Tuning.untuned(model)), hidden)])
+        expected = np.array([each.corrected for each in verdicts(GivenDetector(model, Tuning.untuned(model)), hidden)])
     descriptions, classes, length = [], [], len(expected)
     for _ in range(EXAMPLES_IN_RUN):
         sensor, which, onset = (

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from stillwell.core.model import HORIZON, Mask
-from stillwell_sim.attacks import Generator
-from stillwell_sim.plant import Random
-from stillwell_training.learning.physics import Discriminator
+from stillwell_sim.attacks.kinds import Generator
+from stillwell_sim.plants.plant import Random
+from stillwell_training.lessons.physics import Discriminator
 from stillwell_training.networks.export import export
 
 LATENT, WIDTH, BATCH = 8, 128, 128

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from stillwell.core.features import FEATURES, SIGNED
-from stillwell_sim.plant import Random
-from stillwell_training.learning.trials import Examples
+from stillwell.detectors.given.features import FEATURES, SIGNED
+from stillwell_sim.plants.plant import Random
+from stillwell_training.lessons.trials import Examples
 from stillwell_training.networks.export import export
 
 WIDTH, MESSAGE, LAYERS = 48, 12, 2

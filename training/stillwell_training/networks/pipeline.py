@@ -10,12 +10,12 @@ import torch
 from pydantic import JsonValue
 from rich.progress import Progress
 
-from stillwell.formats.bundle import DIAGNOSER, GENERATOR, LOCALIZER
-from stillwell.localizer import as_function, shipped_networks
-from stillwell_sim.attacks import Generator
-from stillwell_training.learning.physics import Discriminator, linear_twin
-from stillwell_training.learning.plans import Plan, learned_plan
-from stillwell_training.learning.trials import Examples, Job, affordable, attack, log_loss, seeded
+from stillwell.storage.bundle import DIAGNOSER, GENERATOR, LOCALIZER
+from stillwell.storage.detectors import as_function, shipped_networks
+from stillwell_sim.attacks.kinds import Generator
+from stillwell_training.fit.plans import Plan, learned_plan
+from stillwell_training.lessons.physics import Discriminator, linear_twin
+from stillwell_training.lessons.trials import Examples, Job, affordable, attack, log_loss, seeded
 from stillwell_training.networks import diagnoser
 from stillwell_training.networks.export import import_weights, prepare_torch
 from stillwell_training.networks.generator import measure_generator, train_generator

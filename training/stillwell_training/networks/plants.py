@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from stillwell.core.linear import LinearModel
 from stillwell.core.model import Floats
+from stillwell.detectors.given.linear import LinearModel
 from stillwell.units import DAY_S
-from stillwell_sim.plant import Random
-from stillwell_training.learning.episodes import log_uniform
-from stillwell_training.learning.history import Cleaned
+from stillwell_sim.plants.plant import Random
+from stillwell_training.history.cleaning import Cleaned
+from stillwell_training.lessons.episodes import log_uniform
 
 
 def random_matrices(rng: Random) -> LinearModel:

@@ -1,0 +1,1 @@
+"""What each of the daemon's subcommands does."""

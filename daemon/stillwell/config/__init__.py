@@ -1,0 +1,1 @@
+"""What users write to set a site up."""

@@ -1,0 +1,1 @@
+"""The detectors, each behind the interface of `core.detector`."""

@@ -1,0 +1,1 @@
+"""The detector for a plant that was learned from its history."""

@@ -1,1 +1,0 @@
-"""What users store and exchange: files, registers and messages."""

@@ -1,0 +1,1 @@
+"""What Stillwell stores: bundles, the journal, the archive and recordings."""

@@ -1,0 +1,1 @@
+"""False data, for the emulator's own readings and for training runs."""

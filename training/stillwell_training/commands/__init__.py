@@ -1,0 +1,1 @@
+"""What each of training's subcommands does."""

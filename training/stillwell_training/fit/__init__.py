@@ -1,0 +1,1 @@
+"""Fits a plant's model to its history, with no torch."""

@@ -1,0 +1,1 @@
+"""From an export to readings that can be learned from."""

@@ -1,0 +1,222 @@
+"""From a historian's export to readings that can be learned from: each tag's role, and the data's faults."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress
+
+import numpy as np
+
+from stillwell.config.tag_list import Meaning
+from stillwell.core.model import Floats, Indices, Mask
+from stillwell.core.values import LARGEST_READING
+from stillwell.errors import listing
+from stillwell.exports.grid import History
+from stillwell.exports.series import canonical
+from stillwell.storage.logbook import Period
+from stillwell.storage.model_file import check_name
+from stillwell.storage.relations_file import MOST_TAGS
+from stillwell.units import DAY_S
+from stillwell_training.history.roles import counts_up, is_setting, may_be_setting, two_values
+
+FEWEST_SAMPLES = 300
+LEAST_PRESENT = 0.5  # share of the samples since its first in which a tag must have a value
+MOST_VALUES, MOST_ROWS, BLOCKS = 4_000_000, 40_000, 12  # a longer history gives this many evenly spread blocks
+MOST_WHOLE, MOST_ZONED_VALUES = 150, 40_000_000  # tags that are learned as one; for a plant with more
+LONGEST_GAP = 8  # samples, to which longer gaps are cut
+SAME_CHANGE_S = 3 * DAY_S
+WILD = 5.0  # times a tag's usual span, beyond which a value is no reading
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    period_s: float
+    sensors: tuple[str, ...]
+    inputs: tuple[str, ...]
+    values: Floats  # (samples, sensors and then inputs); NaN where missing
+    resolution: Floats  # the step to which each tag is rounded, or 0
+    seconds: float  # that the history covers, before it was thinned
+    critical: Mask  # (sensors)
+    statuses: Mapping[str, tuple[float, float]]
+    units: Mapping[str, str]
+    ranges: Mapping[str, tuple[float | None, float | None]]
+    times: Floats
+    changes: tuple[float, ...] = ()  # the times at which the plant changed for good, or may have
+    normal: tuple[Period, ...] = ()  # that an engineer has accepted
+    totalizers: tuple[str, ...] = ()
+    modelled: Mapping[str, Floats] = field(default_factory=dict)  # what a hydraulic model gave for the tags that it has
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self.sensors + self.inputs
+
+    @cached_property
+    def eras(self) -> Indices:
+        """For each row, the changes before it. Several within a few days are one."""
+        rows = np.unique(np.searchsorted(self.times, self.changes))
+        rows = rows[np.diff(rows, prepend=-np.inf) > min(SAME_CHANGE_S / self.period_s, len(self.times) / 20)]
+        return np.searchsorted(rows, np.arange(len(self.times)), "right")
+
+    def part(self, rows: slice, tags: Mask) -> "Cleaned":
+        m, values, times = len(self.sensors), self.values[rows][:, tags], self.times[rows]
+        sensors, inputs = tuple(compress(self.sensors, tags[:m])), tuple(compress(self.inputs, tags[m:]))
+        return replace(
+            self, sensors=sensors, inputs=inputs, values=values, times=times, resolution=self.resolution[tags],
+            seconds=self.seconds * len(values) / len(self.values), critical=self.critical[tags[:m]],
+            modelled={tag: self.modelled[tag] for tag in sensors + inputs if tag in self.modelled},
+        )  # fmt: skip
+
+
+def within(times: Floats, periods: Sequence[Period]) -> Mask:
+    inside = np.zeros(len(times), bool)
+    for start, end in periods:
+        inside[np.searchsorted(times, start) : np.searchsorted(times, end, "right")] = True
+    return inside
+
+
+def respelt(meanings: Mapping[str, Meaning], tags: Sequence[str]) -> dict[str, Meaning]:
+    """Under the tags' own spelling, where a tag list has another."""
+    spelt, known = {canonical(tag): tag for tag in tags}, set(tags)
+    exact = {name: meaning for name, meaning in meanings.items() if name in known}
+    return {spelt.get(canonical(name), name): x for name, x in meanings.items() if name not in exact} | exact
+
+
+def _match(meanings: Mapping[str, Meaning], tags: Sequence[str]) -> list[Meaning]:
+    meanings, known = respelt(meanings, tags), set(tags)
+    if absent := [name for name, m in meanings.items() if name not in known and m.role != "ignore"]:
+        raise ValueError(f"has no readings for {listing(absent)}, which the tag list names")
+    return [meanings.get(tag, Meaning()) for tag in tags]
+
+
+def _clean(column: Floats, meaning: Meaning, levels: tuple[float, float] | None) -> int:
+    """Blank what cannot be a reading, and count it."""
+    bad = np.abs(column) >= LARGEST_READING
+    bad |= column < (-np.inf if meaning.min is None else meaning.min)
+    bad |= column > (np.inf if meaning.max is None else meaning.max)
+    if levels:
+        bad |= ~np.isin(column, levels) & ~np.isnan(column)
+    elif len(rest := column[~bad & ~np.isnan(column)]):
+        low, high = np.quantile(rest, [0.005, 0.995])
+        bad |= (high > low) & (np.abs(column - (low + high) / 2) > WILD * (high - low))
+    column[bad] = np.nan
+    return int(bad.sum())
+
+
+def _looks_compressed(column: Floats, step: float) -> bool:
+    """Points on straight, sloping lines are what a historian makes up between those that it stored."""
+    slope, bend = np.abs(np.diff(column))[1:], np.abs(np.diff(column, 2))
+    sloping = slope > 20 * step
+    return bool(sloping.sum() > 50 and (bend[sloping] <= 2 * step + 1e-4 * slope[sloping]).mean() > 0.5)
+
+
+def usable(values: Floats, times: Floats) -> tuple[Floats, Floats]:
+    """Less long gaps, and thinned if there is more than learning needs."""
+    (rows,) = (np.isnan(values).mean(axis=1) < 0.5).nonzero()
+    if len(rows) < FEWEST_SAMPLES:
+        raise ValueError(f"has {len(rows)} usable samples, and learning needs at least {FEWEST_SAMPLES}")
+    count = values.shape[1]
+    most = min(MOST_VALUES // min(count, MOST_WHOLE), MOST_ZONED_VALUES // count, MOST_ROWS) // BLOCKS
+    rows = np.concatenate([part[-most:] for part in np.array_split(rows, BLOCKS)])
+    places = np.minimum(np.diff(rows, prepend=rows[0]), LONGEST_GAP).cumsum()
+    kept = np.full((places[-1] + 1, values.shape[1]), np.nan)
+    kept[places] = values[rows]
+    return kept, np.interp(np.arange(len(kept)), places, times[rows])
+
+
+def clean(
+    history: History, meanings: Mapping[str, Meaning], excluded: Sequence[Period], normal: Sequence[Period] = ()
+) -> tuple[Cleaned, list[str]]:
+    """With notes on the data. Raises ValueError if it cannot support a model. Changes the history's values."""
+    values, tags, meant = history.values, history.tags, _match(meanings, history.tags)
+    if (count := sum(meaning.role != "ignore" for meaning in meant)) > MOST_TAGS:
+        raise ValueError(f"has {count:,} tags, and the limit is {MOST_TAGS:,}; split it into sites, or ignore some")
+    totals = [
+        tag
+        for tag, meaning, column in zip(tags, meant, values.T, strict=True)
+        if meaning.totalizer
+        or (meaning.totalizer is None and not (meaning.role or meaning.critical) and counts_up(column))
+    ]
+    history = history.with_rates(totals)
+    values[within(history.times, excluded)] = np.nan
+    samples = np.cumsum(~np.isnan(values[::-1]).all(axis=1))[::-1]  # from each row on
+    sensors, inputs, statuses = list[int](), list[int](), dict[str, tuple[float, float]]()
+    faults: dict[str, list[str]] = {}
+    for k, (tag, meaning, column) in enumerate(zip(tags, meant, values.T, strict=True)):
+        if meaning.role == "ignore":
+            continue
+        levels = None if meaning.role == "sensor" or tag in history.totalizers else two_values(column)
+        bad, known = _clean(column, meaning, levels), ~np.isnan(column)
+        present = known.sum() / max(samples[known.argmax() * (known.sum() >= FEWEST_SAMPLES)], 1)  # it may be a new tag
+        setting = not (meaning.role or meaning.critical or levels or tag in history.totalizers) and is_setting(column)
+        if present < LEAST_PRESENT and (meaning.role or meaning.critical):
+            raise ValueError(
+                f"{tag} has a usable value in only {present:.0%} of the samples; check its range, or ignore it"
+            )
+        if present < LEAST_PRESENT:
+            faults.setdefault("Left out, as most of their values are missing or text", []).append(tag)
+        elif tag in totals and np.ptp(np.nanquantile(column, [0.05, 0.95])) <= 1e-6 * np.nanmedian(column) > 0:
+            faults.setdefault("Left out, as they only count rows or time", []).append(tag)
+        else:
+            try:
+                check_name(tag)
+            except ValueError as error:
+                raise ValueError(f"the tag {tag!r}: {error}") from error
+            (inputs if levels or setting or meaning.role == "input" else sensors).append(k)
+            statuses |= {tag: levels} if levels else {}
+            for shows, fault, text in (
+                (
+                    tag in totals,
+                    "Running totals, so their rates are learned; give them totalizer = true in the site file",
+                    tag,
+                ),
+                (bad, "Impossible values were left out", f"{tag} ({bad})"),
+                (
+                    setting,
+                    "Taken for set-points, speeds or positions, and so for inputs, as they are held and then moved",
+                    tag,
+                ),
+                (
+                    not (meaning.role or levels or setting) and may_be_setting(tag, column),
+                    "Are these speeds, valve positions or set-points? If so, give them the role `input` in --tags",
+                    tag,
+                ),
+                (present < 0.99, "Gaps", f"{tag} ({1 - present:.0%})"),
+                (
+                    np.nanmin(column) == np.nanmax(column),
+                    "Constant, so not checked; the plant is in a new mode when one moves",
+                    tag,
+                ),
+                (
+                    not (levels or setting)
+                    and (tag in history.held or _looks_compressed(column, history.resolution[k])),
+                    "Compressed, so live data will be noisier than the model expects; export raw values",
+                    tag,
+                ),
+            ):
+                if shows:
+                    faults.setdefault(fault, []).append(text)
+    if not sensors:
+        raise ValueError("has no analogue tag")
+
+    m, order = len(sensors), sensors + inputs
+    names, meant = [tags[k] for k in order], [meant[k] for k in order]
+    kept, times = usable(values[:, order], history.times)
+    for k in np.flatnonzero(np.isnan(kept).all(axis=0))[:1].tolist():
+        raise ValueError(f"{names[k]} has values in too small a part of the history")
+    cleaned = Cleaned(
+        history.period_s, tuple(names[:m]), tuple(names[m:]), kept, history.resolution[order],
+        seconds=float(samples[0] * history.period_s),
+        times=times,
+        changes=tuple(sorted(period.start for period in normal)),
+        normal=tuple(normal),
+        critical=np.array([meaning.critical for meaning in meant[:m]]),
+        statuses=statuses,
+        units={name: unit for name, x in zip(names, meant, strict=True) if (unit := x.unit or history.units.get(name))},
+        totalizers=tuple(tag for tag in names if tag in history.totalizers),
+        ranges={name: (x.min, x.max) for name, x in zip(names, meant, strict=True) if (x.min, x.max) != (None, None)},
+    )  # fmt: skip
+    return cleaned, [
+        *history.understood,
+        *history.notes,
+        *(f"{fault}: {listing(which, 30)}." for fault, which in faults.items()),
+    ]

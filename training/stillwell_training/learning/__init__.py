@@ -1,1 +1,0 @@
-"""From history to a bundle, with no torch."""
