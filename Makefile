@@ -4,7 +4,7 @@ BIN := .venv/bin
 BUNDLES := plant_sim/stillwell_sim/bundles
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test slow lint benchmark networks bundles
+.PHONY: demo test slow lint benchmark networks localizer bundles
 
 demo: .venv/has-demo
 	$(BIN)/stillwell demo $(ARGS)
@@ -26,6 +26,9 @@ benchmark: .venv/has-dev
 
 networks: .venv/has-dev
 	$(BIN)/stillwell networks --out daemon/stillwell/networks
+
+localizer: .venv/has-dev
+	$(BIN)/stillwell networks --learned --out training/stillwell_training/shipped
 
 bundles: .venv/has-dev
 	$(BIN)/stillwell train --plant tanks --out $(BUNDLES)/tanks

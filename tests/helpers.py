@@ -56,6 +56,12 @@ def judge(detector, values, variance=None, start=0):
     return [detector.step(Sample.of((start + t) * period, row, variance)) for t, row in enumerate(values)]
 
 
+def run(detector, values, start=0):
+    """As `judge`, in blocks."""
+    times = (start + np.arange(len(values))) * float(detector.model.period_s)
+    return list(detector.run(times, values, np.zeros(values.shape[1])))
+
+
 def columns(model, names):
     return [model.tags.index(name) for name in names.split()]
 

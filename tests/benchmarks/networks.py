@@ -16,13 +16,15 @@ from epanet import toolkit as en
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from helpers import judge
+from stillwell.storage.bundle import LOCALIZER
 from stillwell.storage.detectors import make_detector
 from stillwell_sim.plants.epanet.engine import Engine, Orders
 from stillwell_sim.plants.epanet.meters import Instruments, usual_meters
 from stillwell_sim.plants.epanet.project import numbers, open_project
 from stillwell_sim.scenario import TOWN
 from stillwell_training.commands.placing import candidates, cleaned, ranked
-from stillwell_training.fit.plans import learned_plan
+from stillwell_training.fit.calibrating import calibrate
+from stillwell_training.fit.learning import fit_whole
 from stillwell_training.history.modelled import with_model
 from stillwell_training.workers import workers
 
@@ -58,8 +60,12 @@ def lived(path, meters, seed):
 
 def scored(targets, spans, case):
     name, history, tags, later, standby = case
-    plan, rng, named, blamed = learned_plan(history), np.random.default_rng(0), [], []
-    detector, order = make_detector(plan.model, plan.tuning, {}), [tags.index(tag) for tag in plan.model.tags]
+    fitted, rng, named, blamed = fit_whole(history), np.random.default_rng(0), [], []
+    calibration, localizer = calibrate(fitted, 1, 0)
+    detector, order = (
+        make_detector(fitted.model, calibration, {LOCALIZER: localizer}),
+        [tags.index(tag) for tag in fitted.model.tags],
+    )
     quiet = judge(detector, later[: 28 * DAY, order])
     for k in range(LIES):
         values, tag = later[2 * k * DAY :][: 2 * DAY].copy(), targets[k % len(targets)]
@@ -80,7 +86,7 @@ def scored(targets, spans, case):
         blamed.append(np.mean([bool(set(each.suspects) - {tag}) for each in verdicts]))
     detector.restart()
     first_run = {tag for verdict in judge(detector, standby[:, order]) for tag in verdict.suspects}
-    bounds = np.array([each.bound for each in quiet])[:, [plan.model.tags.index(tag) for tag in targets]]
+    bounds = np.array([each.bound for each in quiet])[:, [fitted.model.tags.index(tag) for tag in targets]]
     bound = np.exp(np.log(np.median(np.fmin(bounds, [spans[tag] for tag in targets]), axis=0)).mean())
     alarms = np.count_nonzero(np.diff([0, *(int(each.attack_alarm) for each in quiet)]) > 0)
     figures = f"named {np.mean(named):.2f}  blamed {np.mean(blamed):.3f}  bound {bound:.3f}"

@@ -23,7 +23,7 @@ def rehearsal(folder, bundle):
     names = (MARKUP, *bundle.model.sensors[1:])
     model = replace(bundle.model, sensors=names, states=names, units={MARKUP: "<i>m", "street": "m"})
     (folder / "bundle").mkdir()
-    write_bundle(folder / "bundle", model, bundle.tuning, {}, 0, {})
+    write_bundle(folder / "bundle", model, bundle.tuning, bundle.networks, 0, {})
     waterworks.export(folder / "history.csv", waterworks.town(5000, 3), (MARKUP, *waterworks.TOWN[1:]), 900)
     lines = ['name = "North <b>works"', 'bundle = "bundle"', "publish.modbus = 1"]
     lines += [f'modbus.{name}.host = "{name}.example"' for name in ("station", "district")]

@@ -52,7 +52,7 @@ def test_a_last_week_with_a_new_pump_and_set_points_is_a_change_that_the_model_f
     assert {note.partition(":")[0] for note in notes} == {"Learned as a lasting change of the plant"}
     model, later = learn_model(screened), waterworks.town(5 * DAY, 3, speed=1.04, shift=-0.6)
     assert len(model.switches) == 2
-    assert not any(model.broken_rules(row).any() for row in later)
+    assert not any(each.broken(later[:, each.status], later[:, each.sensor]).any() for each in model.switches)
     units = model.unit[[each.target.tag for each in model.relations]]
     assert np.abs(medians(relation_errors(model, later)) / units).max() < 3
 

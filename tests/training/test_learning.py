@@ -13,7 +13,6 @@ from stillwell.exports.options import Options
 from stillwell.storage.bundle import read_bundle
 from stillwell.storage.detectors import load_detector, shipped_networks
 from stillwell_training.commands.bundling import read_cleaned
-from stillwell_training.fit.noise import fit_noise
 from stillwell_training.fit.relations import learn_model
 from stillwell_training.fit.switches import find_brims, patience
 from stillwell_training.history.roles import counts_up
@@ -40,20 +39,7 @@ def test_a_known_law_is_recovered_and_reads_as_an_equation(tmp_path, gaps):
     assert sorted(last.weights[1:]) == pytest.approx([-0.01, 1], rel=0.01)
     assert equation(model, last).startswith("head = 30")
     assert set(equation(model, last).split()[5::3]) == {"flow·|flow|", "level"}
-    assert last.noise.white + last.noise.coloured == pytest.approx(0.02**2, rel=0.4)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_white_and_coloured_noise_are_told_apart(seed):
-    rng, coloured = np.random.default_rng(seed), np.zeros(20_000)
-    for t, kick in enumerate(rng.normal(0, 2 * np.sqrt(1 - 0.9**2), 20_000)):
-        coloured[t] = 0.9 * coloured[t - 1] + kick
-    none = np.zeros((20_000, 1))
-    noise = fit_noise(
-        coloured + rng.standard_normal(20_000), rng.random(20_000), none, none, np.empty(0, int), is_rate=False, span=1,
-        is_habit=False, quantum=0, resting=0, period_s=900,
-    )  # fmt: skip
-    assert (noise.white, noise.coloured, noise.pole) == pytest.approx((1, 4, 0.9), rel=0.2)
+    assert last.sd == pytest.approx(np.hypot(0.02, 1e-3 * model.spans[3]), rel=0.2)
 
 
 def test_a_tank_that_fills_to_its_brim_is_found_and_one_that_only_turns_round_is_not():
@@ -93,11 +79,10 @@ def test_roles_and_faults_are_found_in_the_data(tmp_path):
         assert text in " ".join(notes)
 
 
-def test_a_pump_that_switches_adds_noise_only_to_that_step(tmp_path):
+def test_a_pumps_flow_is_gated_by_its_status_which_has_a_rule(tmp_path):
     model = learn_model(cleaned(tmp_path, waterworks.history(1500))[0])
     by_tag = {model.tags[each.target.tag]: each for each in model.relations}
     assert by_tag["flow"].gate == model.tags.index("pump")
-    assert any(each.noise.switching.get(5, 0) > 10 * each.noise.white for each in model.relations)
     assert model.switches[0] == pytest.approx((5, 0, 1.9, 4.1, 1), abs=0.25)
 
 

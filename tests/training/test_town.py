@@ -2,7 +2,6 @@
 
 import csv
 import json
-from copy import deepcopy
 from dataclasses import replace
 from itertools import pairwise
 
@@ -18,7 +17,7 @@ from stillwell.errors import BadInput
 from stillwell.storage.bundle import read_bundle
 from stillwell.storage.detectors import load_detector
 from stillwell.storage.recording import Recording, parse_recording, recording_json
-from stillwell.storage.relations_file import RelationsFile, learned_model, relations_json
+from stillwell.storage.relations_file import learned_model, relations_json
 from stillwell.wire.messages import changes
 
 DAY = 96
@@ -50,9 +49,10 @@ def test_lies_are_named_and_removed_and_nobody_else_is_blamed(detector):
         span = detector.model.spans[i]
         detector.restart()
         assert not kinds(judge(detector, honest[:ONSET]))
-        memory = detector.memory
+        memory = detector.snapshot()
         for _, told in lies(honest[:, i], span):
-            values, detector.memory = honest.copy(), deepcopy(memory)
+            values = honest.copy()
+            detector.resume(memory)
             values[ONSET:END, i] = told.round(2)
             verdicts, added = judge(detector, values[ONSET:], start=ONSET), np.abs(values - honest)[ONSET:END, i]
             during = [verdict for verdict, size in zip(verdicts, added, strict=False) if size > 0.05 * span]
@@ -82,7 +82,7 @@ def test_a_sensor_that_nothing_checks_says_so_and_is_still_caught_copying(detect
     values[ONSET:, ph] = dict(lies(values[:, ph], 1))[kind]
     verdicts = judge(detector, values)
     calm = verdicts[ONSET - 1]
-    assert np.isnan(calm.bound[ph])
+    assert np.isnan([calm.bound[ph], calm.safe[ph]]).all()
     assert (calm.sensor_qualities[ph], calm.quality) == (Quality.DEGRADED, Quality.GOOD)
     assert calm.bound[upper] < 0.4
     assert [(alarm.tags, alarm.lies) for alarm in verdicts[-1].alarms] == [(("ph",), (kind,))]
@@ -211,7 +211,7 @@ def test_a_stored_memory_goes_on_exactly_as_the_original(detector, bundle):
     values[ONSET - 3 : ONSET + 3, 4] = np.nan
     judge(detector, values[:ONSET])
     twin = load_detector(bundle)
-    twin.memory = parse_recording(recording_json(Recording("", Rule.RISK, (), detector.memory, []))).memory
+    twin.resume(parse_recording(recording_json(Recording("", Rule.RISK, (), detector.snapshot(), []))).memory)
     for ours, theirs in zip(*(judge(each, values[ONSET:], start=ONSET) for each in (detector, twin)), strict=True):
         assert np.array_equal([ours.estimate, ours.bound], [theirs.estimate, theirs.bound], equal_nan=True)
         assert ours.alarms == theirs.alarms != ()
@@ -225,7 +225,8 @@ def test_the_report_and_the_replay_show_what_is_checked(bundle, tmp_path):
     path = waterworks.export(tmp_path / "day.csv", waterworks.town(DAY, 14), waterworks.TOWN, 900)
     assert stillwell("replay", bundle.folder, path, "--out", tmp_path / "out").exit_code == 0
     last = list(csv.DictReader((tmp_path / "out/day.csv").read_text().splitlines()))[-1]
-    assert [last[key] for key in ("quality.upper", "quality.ph", "bound.ph")] == ["good", "degraded", ""]
+    assert [last[key] for key in ("quality.upper", "quality.ph", "bound.ph", "safe.ph")] == ["good", "degraded", "", ""]
+    assert float(last["safe.upper"]) > 0.99
     assert abs(float(last["expected.upper"]) - float(last["corrected.upper"])) < float(last["bound.upper"]) < 0.5
 
 
@@ -237,7 +238,7 @@ def test_relations_survive_their_file_and_parts_that_do_not_fit_are_refused(bund
     text = (bundle.folder / "relations.json").read_text()
     assert relations_json(bundle.model) == text
     with pytest.raises(ValueError, match=message):
-        learned_model(RelationsFile.model_validate(json.loads(text) | change))
+        learned_model(json.dumps(json.loads(text) | change).encode())
 
 
 def test_a_bundle_without_a_generator_says_how_to_get_one(bundle):

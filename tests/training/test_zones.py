@@ -1,4 +1,4 @@
-"""A large plant is learned and judged in zones. Here the zones are made small, so that the plant can be."""
+"""A large plant is learned in zones. Here the zones are made small, so that the plant can be."""
 
 import asyncio
 import threading
@@ -13,7 +13,7 @@ import waterworks
 from fieldwork import Gateway, register
 from helpers import eventually, judge, refusal, stillwell
 from stillwell.core.values import AlarmKind, Quality
-from stillwell.detectors.given.zoned import ZonedDetector
+from stillwell.detectors.learned.detector import LearnedDetector
 from stillwell.detectors.learned.drift import drifting
 from stillwell.detectors.learned.zones import zones_of
 from stillwell.files.tables import columns
@@ -24,7 +24,7 @@ from stillwell.storage.detectors import load_detector
 from stillwell.storage.recording import Recording, parse_recording, recording_json
 from stillwell_sim.bench.children import free_address
 from stillwell_training.commands import bundling
-from stillwell_training.fit import large, zoning
+from stillwell_training.fit import zoning
 from stillwell_training.history import cleaning as history
 from stillwell_training.history.cleaning import Cleaned
 
@@ -36,7 +36,7 @@ TAGS, VALUES = waterworks.utility(4, LEARNED + 400)
 def zoned(tmp_path_factory):
     folder = tmp_path_factory.mktemp("zones")
     with pytest.MonkeyPatch.context() as patch:
-        for module, name, value in ((bundling, "MOST_WHOLE", 20), (zoning, "MOST_OWN", 12), (large, "REHEARSED", 1)):
+        for module, name, value in ((bundling, "MOST_WHOLE", 20), (zoning, "MOST_OWN", 12), (bundling, "REHEARSED", 1)):
             patch.setattr(module, name, value)
         path = waterworks.export(folder / "history.csv", VALUES[:LEARNED], TAGS, 300)
         assert "That count is from 1 of its" in stillwell("learn", path, "--out", folder / "bundle").output
@@ -90,7 +90,7 @@ def test_a_lie_at_an_edge_is_named_and_corrected_and_outlives_a_restart(zoned):
     assert detector.alarms == ()
 
 
-def test_the_plant_is_blind_only_when_every_zone_is(zoned):
+def test_the_plant_is_blind_only_when_every_zone_is_dark(zoned):
     values, first = later(zoned), zones_of(zoned.model)[0]
     values[20:, first.tags] = values[40:] = np.nan
     verdicts = judge(load_detector(zoned), values)
@@ -116,7 +116,7 @@ def test_too_many_tags_are_refused(tmp_path, monkeypatch):
 
 
 async def test_the_field_is_polled_while_a_large_plants_step_is_under_way(zoned, tmp_path, monkeypatch):
-    step, resumed, stepping = ZonedDetector.step, threading.Event(), threading.Event()
+    step, resumed, stepping = LearnedDetector.step, threading.Event(), threading.Event()
 
     def held(detector, sample):
         stepping.set()
@@ -124,7 +124,7 @@ async def test_the_field_is_polled_while_a_large_plants_step_is_under_way(zoned,
         return step(detector, sample)
 
     monkeypatch.setattr(service, "MOST_IN_LOOP", 20)
-    monkeypatch.setattr(ZonedDetector, "step", held)
+    monkeypatch.setattr(LearnedDetector, "step", held)
     async with Gateway() as gateway:
         tags = {tag: register("d", k) for k, tag in enumerate(zoned.model.tags)}
         site = {

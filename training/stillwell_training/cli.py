@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from stillwell.detectors.given.linear import LinearModel
+    from stillwell_training.commands.bundling import Trained, Training
+    from stillwell_training.fit.calibrating import Fitted
     from stillwell_training.fit.plans import Plan
     from stillwell_training.history.cleaning import Cleaned
 
@@ -59,7 +61,9 @@ def learning_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _make(model: "LinearModel | None", files: tuple[Path, ...], given: dict[str, Any], **training: Any) -> None:
+def _make(
+    model: "LinearModel | None", files: tuple[Path, ...], given: dict[str, Any], training: "Training | None" = None
+) -> None:
     from stillwell.exports.containers import stem
     from stillwell.files.access import blaming
     from stillwell_training.commands.bundling import check_target, make_bundle, read_cleaned
@@ -91,8 +95,8 @@ def _make(model: "LinearModel | None", files: tuple[Path, ...], given: dict[str,
             notes,
             given["false_alarms"],
             given["seed"],
-            carried=carried,
-            **training,
+            training,
+            carried,
         )
     click.echo("\n".join([*lines, f"The report is {out / REPORT}"]))
 
@@ -175,32 +179,52 @@ def train(
     need("torch", "onnxscript")
     from stillwell.storage.model_file import read_model
     from stillwell_sim.plants.built_in import PLANTS
+    from stillwell_training.commands.bundling import Training
 
-    def fit(plan: "Plan", pool: "Executor", progress: "Progress") -> tuple[dict[str, bytes], dict[str, Any]]:
+    def fit(plan: "Plan", pool: "Executor", progress: "Progress") -> "Trained":
         from stillwell_training.networks.pipeline import Trainer  # so that a refusal does not wait for torch
 
         trainer = Trainer(replace(plan, use_generator=generator), pool, progress).train()
         return trainer.networks, trainer.measured
 
+    def fit_learned(fitted: "Fitted", seed: int, effort: float, pool: "Executor", progress: "Progress") -> "Trained":
+        from stillwell_training.networks.learned import train_beside
+
+        return train_beside(fitted, seed, effort, pool, progress)
+
     given["name"] = given["name"] or plant or (model_file and model_file.stem)
     model = read_model(model_file) if model_file else PLANTS[plant].model() if plant else None
-    _make(model, files, given, train=fit, effort=effort)
+    _make(model, files, given, Training(fit, fit_learned, effort, generator))
+
+
+@click.command(hidden=True)
+@click.argument("bundle", type=PATH)
+@click.option("--out", type=PATH, metavar="DIR", required=True)
+def calibrate(bundle: Path, out: Path) -> None:
+    """Calibrate a learned bundle of an earlier version. Any command that runs one does so by itself."""
+    from stillwell_training.commands.bundling import check_target
+    from stillwell_training.commands.upgrading import write_calibrated
+
+    check_target(out)
+    write_calibrated(bundle, out)
 
 
 @click.command(hidden=True)
 @click.option("--out", type=PATH, metavar="DIR", required=True)
 @seed_option
 @effort_option
-def networks(out: Path, seed: int, effort: float) -> None:
+@click.option("--learned", is_flag=True, help="The localizer for learned plants, and not the other two.")
+def networks(out: Path, seed: int, effort: float, learned: bool) -> None:
     """Make the networks that ship with the package."""
     need("torch", "onnxscript")
     from stillwell.files.access import staging
     from stillwell_training.commands.bundling import progress_bars
+    from stillwell_training.networks.learned import package_localizer
     from stillwell_training.networks.pipeline import package_networks
     from stillwell_training.workers import workers
 
     with staging(out) as scratch, workers() as pool, progress_bars() as progress:
-        for name, content in package_networks(seed, effort, pool, progress).items():
+        for name, content in (package_localizer if learned else package_networks)(seed, effort, pool, progress).items():
             (scratch / name).write_bytes(content)
 
 
@@ -244,10 +268,11 @@ def _run_on(
     bundle: Path, out: Path, title: str, run: Callable[..., Any], files: tuple[Path, ...], **given: Any
 ) -> None:
     from stillwell.storage.bundle import read_bundle
-    from stillwell_training.experiments.running import plan_for, report
+    from stillwell.storage.upgrade import calibrated
+    from stillwell_training.experiments.running import report, runs_for
 
-    loaded = read_bundle(bundle)
-    click.echo(report(out, title, partial(run, loaded, plan_for(loaded, files, **given))))
+    loaded = calibrated(read_bundle(bundle))
+    click.echo(report(out, title, partial(run, loaded, runs_for(loaded, files, **given))))
 
 
 @experiment

@@ -20,6 +20,7 @@ from stillwell.storage.archived import Past, last_time, read_past
 from stillwell.storage.bundle import Bundle
 from stillwell.storage.learned_from import read_learned_from
 from stillwell.storage.logbook import Period
+from stillwell.storage.upgrade import calibrated
 from stillwell.units import WEEK_S
 from stillwell.wire.messages import duration, minute
 
@@ -74,7 +75,9 @@ def _instruments(bundle: Bundle, past: Past, drifted: list[Drift], resting: tupl
         read_learned_from(bundle),
         {each.sensor: each for each in drifted},
     )
-    steps = past.resolution
+    steps, tuning = past.resolution, calibrated(bundle).tuning
+    assert tuning
+    patience = tuning.patience
     usual = _noise(earlier.columns(model.sensors)) if earlier else model.reading_noise
     weeks, bounds, found = len(past.times) * model.period_s / WEEK_S, medians(np.nan_to_num(past.bound, nan=np.inf)), []
     for k, tag in enumerate(past.tags):
@@ -87,7 +90,7 @@ def _instruments(bundle: Bundle, past: Past, drifted: list[Drift], resting: tupl
         )
         if k < m:
             span, ratio = (model.span[k] or np.nan, noise[k] / max(usual[k], steps[k] / 2, 1e-300))
-            stuck = _stuck(past.readings[:, k], max(bundle.tuning.patience[0, k], 8))
+            stuck = _stuck(past.readings[:, k], max(patience[0, k], 8))
             needs[f"Check its wiring and line: it is {ratio:.1f} times as noisy as it was."] = (
                 ratio / NOISE * (ratio > NOISE)
             )

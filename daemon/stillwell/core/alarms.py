@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stillwell.core.compiled import inner, kernel
-from stillwell.core.model import HORIZON, Floats, Mask, Model, Scene
-from stillwell.core.values import DETECTED, Alarm, AlarmKind, Codes, Status
-from stillwell.detectors.given.posterior import Posterior, unexplained
+from stillwell.core.model import Mask, Model
+from stillwell.core.values import DETECTED, Alarm, AlarmKind
 
-SURE, DOUBTED = 0.9, 0.3  # the chance above which an alarm may be raised, and below which it may clear
-LONG_WAIT_S = 3600
+LONG_WAIT_S = 3600  # a period from which a mismatch does not wait for a sensor to be named
 
 LATCH = np.dtype(  # a condition on one tag, with an on-delay and an off-delay
     [
@@ -26,17 +24,12 @@ LATCH = np.dtype(  # a condition on one tag, with an on-delay and an off-delay
 Latches = NDArray[Any]
 
 
-def raise_delay(model: Model) -> int:
-    """In samples: five minutes' worth, but slow plants cannot wait for many."""
-    return model.samples(300, 2, 25)
-
-
 def clear_delay(model: Model) -> int:
     return model.samples(3600, 2, 100)
 
 
 @inner
-def _latch(latch: Any, onset: float, holds: bool, normal: bool, known: bool, delay: int, hold: int) -> None:
+def move_latch(latch: Any, onset: float, holds: bool, normal: bool, known: bool, delay: int, hold: int) -> None:
     """Where it is not `known`, nothing moves."""
     if not latch["active"]:
         latch["onset"] = min(latch["onset"], onset) if latch["evidence"] else onset
@@ -49,33 +42,11 @@ def _latch(latch: Any, onset: float, holds: bool, normal: bool, known: bool, del
 @kernel
 def update_latches(latches: Latches, time: float, holds: Mask, normal: Mask, delay: int, hold: int) -> None:
     for i, latch in enumerate(latches):
-        _latch(latch, time, holds[i], normal[i], holds[i] or normal[i], delay, hold)
+        move_latch(latch, time, holds[i], normal[i], holds[i] or normal[i], delay, hold)
 
 
 def release(latches: Latches, which: Mask) -> None:
     latches["active"][which] = latches["evidence"][which] = 0
-
-
-class Breaches(NamedTuple):
-    """A rule is tested only once in a pump's cycle, so it counts as broken for a while. Both arrays are by tag."""
-
-    left: Floats  # samples of that; under zero, the samples since
-    spells: Floats  # that have followed closely on each other
-
-
-@kernel
-def update_breaches(breaches: Breaches, broken: Mask, lasts: int) -> Mask:
-    """Gives those that count as broken. One that is broken cycle after cycle has been changed, and is one alarm."""
-    (left, spells), counts = breaches, broken.copy()
-    for i in range(len(broken)):
-        if broken[i]:
-            spells[i] += left[i] <= 0
-            left[i] = 4 * lasts if spells[i] > 2 else lasts
-        else:
-            spells[i] *= left[i] > -4 * lasts
-            left[i] -= 1
-        counts[i] = left[i] > 0
-    return counts
 
 
 @dataclass(slots=True)
@@ -95,33 +66,6 @@ class AlarmMemory:
 
     def of(self, kind: AlarmKind) -> Latches:
         return np.asarray(self.latches[DETECTED.index(kind)])
-
-
-@kernel
-def update_alarms(latches: Latches, scene: Scene, status: Codes, posterior: Posterior, delay: int, hold: int) -> bool:
-    """Gives whether any sensor was read."""
-    named, mismatch, fault, lost, blind = latches[0], latches[1], latches[2], latches[3], latches[4]
-    warm = scene.age >= HORIZON  # until then it has no evidence that an attack has ended
-    # A copy or a broken rule has taken some samples to show already. A mismatch waits, so that a sensor can be named,
-    # unless each sample is a long wait in itself.
-    waits, seen, hidden, accounted = scene.period_s < LONG_WAIT_S, False, False, np.empty(len(status), np.bool_)
-    for i, code in enumerate(status):
-        seen |= code == Status.OK.value and i < len(scene.used)
-        hidden |= code != Status.OK.value and mismatch[i]["active"]
-    for i, tag in enumerate(posterior.tags):
-        lying, honest, read = tag["lying"] > SURE, tag["suspect"] < DOUBTED and warm, status[i] == Status.OK.value
-        _latch(named[i], tag["onset"], lying, honest, read and seen, delay // 2 if tag["copied"] else delay, hold)
-        accounted[i] = named[i]["active"] or (lying and waits)
-    for i, troubled in enumerate(unexplained(posterior, accounted)):
-        tag, read, faulty = posterior.tags[i], status[i] == Status.OK.value, status[i] == Status.FAULT.value
-        holds, normal = troubled > SURE and (tag["broken"] or not scene.novel), troubled < DOUBTED and warm
-        wait = delay // 2 if tag["broken"] or not waits else 2 * delay - 1
-        _latch(mismatch[i], tag["onset"], holds, normal, holds or (seen and not hidden), wait, hold)
-        _latch(fault[i], scene.time, faulty, read, faulty or read, delay, hold)
-        silent, heard = status[i] == Status.LOST.value, read or faulty or status[i] == Status.UNCERTAIN.value
-        _latch(lost[i], scene.time, silent, heard, silent or heard, delay, hold)
-        _latch(blind[i], scene.time, not seen, seen, True, delay, hold)
-    return seen
 
 
 def active_alarms(model: Model, memory: AlarmMemory) -> tuple[Alarm, ...]:

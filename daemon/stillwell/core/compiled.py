@@ -23,16 +23,20 @@ from numba.extending import register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _cache_folder() -> Path | None:
-    """Numba would miss a change to a constant or a function in another file, so the name depends on all of them."""
-    package = Path(__file__).parents[1]
-    compiled = [*package.glob("core/*.py"), *package.glob("detectors/given/*.py")]
-    sources = b"".join(path.read_bytes() for path in sorted(compiled))
+def cache_folder(name: str) -> Path | None:
+    """A folder of this user's for what can be made again; None if there is none that can be written."""
     with suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stillwell"
-        (folder := folder / hashlib.sha256(sources).hexdigest()[:16]).mkdir(0o700, parents=True, exist_ok=True)
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stillwell" / name
+        folder.mkdir(0o700, parents=True, exist_ok=True)
         return folder if os.access(folder, os.W_OK) else None
     return None
+
+
+def _version() -> str:
+    """Numba would miss a change to a constant or a function in another file, so this depends on all of them."""
+    package = Path(__file__).parents[1]
+    compiled = sorted([*package.glob("core/*.py"), *package.glob("detectors/given/*.py")])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in compiled)).hexdigest()[:16]
 
 
 class _Locator(InTreeCacheLocator):
@@ -72,14 +76,14 @@ class _Notice(Listener):
         if not (self.said or parent_process()):
             self.said, level = True, logging.WARNING if sys.stderr.isatty() else logging.INFO
             kept = f"It is kept in {CACHE}" if CACHE else "Set XDG_CACHE_HOME to a writable folder, to keep it"
-            logging.getLogger(__name__).log(level, "Compiling the detector takes about half a minute. %s.", kept)
+            logging.getLogger(__name__).log(level, "Compiling the detector takes up to half a minute. %s.", kept)
 
     def on_end(self, event: Event) -> None:
         pass
 
 
 register("numba:compile", _Notice())  # type: ignore[no-untyped-call]
-CACHE = _cache_folder()
+CACHE = cache_folder(_version())
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "boundscheck": True}  # as in numpy; the checks cost about 5%
 
 

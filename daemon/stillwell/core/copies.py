@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from stillwell.core.compiled import inner, kernel
 from stillwell.core.model import HORIZON, Floats, Mask
-from stillwell.detectors.given import priors
 
 TAPE = 1024  # samples, the oldest that a replay can be matched with
 SEARCH_EVERY = 4  # samples, as searching the tape is the costly part
 COARSE = 0.2  # a sensor that repeats more often is coarsely rounded, and only its history can tell how long is honest
+COINCIDENCE = 25.0  # nats: the cost of an honest sensor's repeating itself for as long as a frozen one must
 MEMORY = 500  # samples over which a sensor's own habit of repeating is remembered
 
 RUN = np.dtype(
@@ -48,6 +48,10 @@ class Tape:
     def latest(self, sensor: int, count: int) -> Floats:
         """Its last readings, the oldest first."""
         return np.asarray(np.roll(self.past[sensor], -self.count)[-count:], float)
+
+    def forget(self, which: Mask) -> None:
+        """These sensors have repeated nothing so far."""
+        self.runs["still"][which] = self.runs["matched"][which] = 0
 
     def watch(self, values: Floats, patience: Floats) -> tuple[Mask, Floats]:
         """Which sensors are copies, and for how many samples.
@@ -89,8 +93,8 @@ def _watch(past: Ring, count: int, runs: NDArray[Any], values: Floats, patience:
     copied, lengths = np.empty(len(runs), np.bool_), np.empty(len(runs))
     for i, run in enumerate(runs):
         y, present = np.float32(values[i]), not isnan(values[i])
-        to_freeze = _needed(patience[0, i], run["habit"], 1e-3, priors.COINCIDENCE)
-        to_replay = _needed(patience[1, i], run["habit"], 0.05, priors.COINCIDENCE / 2)
+        to_freeze = _needed(patience[0, i], run["habit"], 1e-3, COINCIDENCE)
+        to_replay = _needed(patience[1, i], run["habit"], 0.05, COINCIDENCE / 2)
         moved = present and y != run["last"]
         if moved:  # a run joins the habit once it has ended, if it was an honest one
             weight = min(run["still"] + 1, to_freeze) / min(count + HORIZON, MEMORY)

@@ -1,5 +1,6 @@
 """The one interface through which the daemon, `replay`, learning and every experiment use a detector."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -9,6 +10,16 @@ from stillwell.core.pruning import Rule
 from stillwell.core.values import Alarm, Sample, Verdict
 
 Reasons = dict[str, Any]  # keys of an alarm's event, with words or lists of words
+MOST_RELATIONS = 2  # that are told for a suspect
+NO_RIVAL = "None is still credible. It would need its witnesses to be wrong together, or the plant to have changed."
+
+
+def less_likely(nats: float) -> str:
+    """How much less likely a rival explanation is, in words."""
+    odds = math.exp(min(nats, 20))
+    if odds < 2:
+        return "about as likely"
+    return f"{'over a million' if odds > 1e6 else f'{odds:.0f}'} times less likely"
 
 
 class Detector(ABC):

@@ -1,14 +1,14 @@
 """What kind of lie a named sensor tells, which decides what a technician checks. A copy needs no judging."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stillwell.core.alarms import Latches
 from stillwell.core.copies import TAPE, Ring, Tape
-from stillwell.core.model import Floats, Model, Scene, some
-from stillwell.core.values import Codes, Lie
+from stillwell.core.model import Floats, Model, some
+from stillwell.core.values import Alarm, Codes, Lie, suspects_in
 
 Diagnoser = Callable[[Floats], Floats]  # descriptions (k, DESCRIPTION) give the chance of each Lie but the last
 
@@ -16,7 +16,7 @@ DESCRIPTION = 28
 LOOKS, FEWEST = 4, 4  # second opinions while a lie is young, and the readings that one needs
 SURE = 0.7  # the chance below which the kind stays unknown
 LIES = tuple(Lie)
-UNKNOWN = LIES.index(Lie.UNKNOWN)
+FROZEN, REPLAYED, UNKNOWN = map(LIES.index, (Lie.FROZEN, Lie.REPLAYED, Lie.UNKNOWN))
 
 
 def watch_span(model: Model) -> int:
@@ -78,30 +78,51 @@ class LieMemory:
     look: int = 0
 
     @classmethod
-    def start(cls, model: Model) -> "LieMemory":
+    def start(cls, model: Model, standing: Sequence[Alarm]) -> "LieMemory":
+        """The `standing` alarms' tags keep the kinds that those give them."""
         m = len(model.sensors)
-        return cls(
-            np.full((2 * watch_span(model), m), np.nan, np.float32), 0, np.full(m, np.nan), np.full(m, UNKNOWN, np.int8)
-        )
+        onsets, kinds = np.full(m, np.nan), np.full(m, UNKNOWN, np.int8)
+        for tag, lie in (pair for alarm in standing for pair in zip(alarm.tags, alarm.lies, strict=False)):
+            if tag in model.sensors:
+                sensor = model.sensors.index(tag)
+                kinds[sensor], onsets[sensor] = LIES.index(lie), -np.inf
+        return cls(np.full((2 * watch_span(model), m), np.nan, np.float32), 0, onsets, kinds)
+
+    def told(self, alarms: tuple[Alarm, ...], model: Model) -> tuple[Alarm, ...]:
+        """With each suspect's kind of lie. A status has none."""
+        if not (suspects := suspects_in(alarms)):
+            return alarms
+        kinds = dict(zip(model.sensors, self.kinds.tolist(), strict=True))
+        return replace(alarms[0], lies=tuple(LIES[kinds.get(tag, UNKNOWN)] for tag in suspects)), *alarms[1:]
 
     def add(self, expected: Floats) -> None:
         self.past[self.count % len(self.past)] = expected
         self.count += 1
 
 
-def diagnose(memory: LieMemory, tape: Tape, diagnoser: Diagnoser, latches: Latches, scene: Scene, unit: Floats) -> None:
+def diagnose(
+    memory: LieMemory, tape: Tape, diagnoser: Diagnoser | None, latches: Latches, time: float, model: Model
+) -> None:
+    """Bring each named sensor's kind of lie up to date."""
+    if diagnoser:
+        _judge(memory, tape, diagnoser, latches, time, model)
+    memory.kinds[tape.runs["frozen"]] = FROZEN
+    memory.kinds[tape.runs["replayed"]] = REPLAYED
+
+
+def _judge(memory: LieMemory, tape: Tape, diagnoser: Diagnoser, latches: Latches, time: float, model: Model) -> None:
     """Judge a sensor when it is named, then all at once a few times more, so that updates are few."""
     span, named = len(memory.past) // 2, latches["active"]
     look, unjudged = memory.count // (span // LOOKS), np.isnan(memory.onsets)
     if not some(named == unjudged) and (look == memory.look or not some(named)):
         return
-    fresh, ages = named & unjudged, np.maximum(scene.time - latches["onset"], 0) / scene.period_s
+    fresh, ages = named & unjudged, np.maximum(time - latches["onset"], 0) / model.period_s
     memory.onsets = np.where(fresh, memory.count - 1 - ages, np.where(named, memory.onsets, np.nan))
     memory.kinds[~named] = UNKNOWN
     due, memory.look = fresh if look == memory.look else named, look
     for sensor in np.flatnonzero(due & (memory.count - memory.onsets <= span)).tolist():
         measured, expected = tape.latest(sensor, 2 * span), np.roll(memory.past[:, sensor], -memory.count).astype(float)
         onset = 2 * span - round(memory.count - memory.onsets[sensor])
-        if (description := describe(measured, expected, onset, unit[sensor])) is not None:
+        if (description := describe(measured, expected, onset, model.unit[sensor])) is not None:
             (chances,) = diagnoser(description[None])
             memory.kinds[sensor] = chances.argmax() if chances.max() > SURE else UNKNOWN

@@ -7,8 +7,9 @@ redundancy: about 1 if the rest can stand in for it, and 0 if nothing else sees 
 from enum import StrEnum
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stillwell.core.model import HORIZON, Floats, Mask
+from stillwell.core.model import HORIZON, Floats, Indices, Mask
 
 RELIABILITY = 0.9  # the paper's eta
 SPARE = 0.3  # the redundancy below which the paper's rule would leave a state all but unobserved
@@ -68,3 +69,11 @@ def prune(rule: Rule, safe: Floats, confidence: Floats, present: Mask, precision
             kept[sensor] = False
             precision = precision - np.outer(precision[sensor], precision[sensor]) / (precision[sensor, sensor] + 1e-9)
     return kept
+
+
+def foremost(margins: NDArray[np.floating], neighbours: Indices) -> Mask:
+    """The tags to drop next, from how far each is over its threshold, as (samples, tags).
+
+    One liar upsets all of its neighbours, so only the worst of them goes. The rest are then judged without it.
+    """
+    return np.asarray((margins > 0) & (margins >= margins[:, neighbours].max(axis=1)))

@@ -128,7 +128,7 @@ class Verdict(NamedTuple):
     margin: Floats  # within which an honest reading is expected: the bound, where there is one
     sensor_qualities: Codes
     corrected: Floats  # its reading while it is kept, and otherwise what the estimate implies
-    safe: Floats  # the posterior chance that it is honest
+    safe: Floats  # the chance that it is honest; NaN if nothing checks it
     kept: Mask
 
     @property
@@ -141,9 +141,9 @@ class Verdict(NamedTuple):
 
     @property
     def kept_clean(self) -> float:
-        """The chance that every kept sensor is honest, if their chances are independent.
+        """The chance that every kept sensor is honest, of those that are checked, if their chances are independent.
 
         This replaces the paper's claim 37, which is false: "at least l are safe" does not make the
         best l safe.
         """
-        return float(self.safe[self.kept].prod()) if some(self.kept) else np.nan
+        return float(np.nanprod(self.safe[self.kept])) if some(self.kept) else np.nan

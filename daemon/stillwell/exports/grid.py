@@ -198,7 +198,8 @@ def _resolutions(series: list[Series]) -> Floats:
 
 def _on_lattice(values: Floats, step: float) -> bool:
     places = (values - values[:1]) / step
-    return bool(np.all(np.abs(places - places.round()) < 0.02))
+    steps = places.round()  # values that differ, and are all within one step, are finer than that
+    return bool(np.all(np.abs(places - steps) < 0.02) and (steps.any() or not places.any()))
 
 
 def _step(values: Floats) -> float:

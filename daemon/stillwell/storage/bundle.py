@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field, JsonValue
@@ -12,19 +12,23 @@ from stillwell.core.model import Model
 from stillwell.core.pruning import Rule
 from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.tuning import Tuning
+from stillwell.detectors.learned.calibration import Calibration
 from stillwell.detectors.learned.relations import LearnedModel
 from stillwell.errors import BadInput
 from stillwell.files.access import Strict, blaming, read_bytes, read_json
+from stillwell.storage.calibration_file import calibration_content, parse_calibration
 from stillwell.storage.model_file import Matrix, model_json, read_model, shaped
-from stillwell.storage.relations_file import RelationsFile, learned_model, relations_json
+from stillwell.storage.relations_file import learned_model, relations_json
 
+FORMAT: Final = 3  # a learned plant's. Raise it when the localizer's features change
 MANIFEST, MODEL, TUNING = "manifest.json", "model.json", "calibration.json"
 RELATIONS = "relations.json"  # a learned plant's, in place of MODEL
+CALIBRATION = "calibration.npz"  # and in place of TUNING
 LOCALIZER, DIAGNOSER, GENERATOR = "localizer.onnx", "diagnoser.onnx", "generator.onnx"
 
 
 class Manifest(Strict):
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     seed: int
     pruning: Rule
     sha256: dict[str, str]
@@ -48,7 +52,7 @@ class Bundle:
     folder: Path
     manifest: Manifest
     model: Model
-    tuning: Tuning
+    tuning: Tuning | Calibration | None  # None for a learned plant at format 2, whose history must give it
     networks: dict[str, bytes]  # the bundle's own; the package has any that are missing
     sha256: str  # of the manifest, which holds the hashes of the rest
 
@@ -74,32 +78,52 @@ def read_bundle(folder: Path) -> Bundle:
     if not (folder / MANIFEST).is_file():
         raise BadInput(f"{folder}: not a bundle, as it has no {MANIFEST}; `stillwell learn` or `train` makes one")
     manifest = read_json(folder / MANIFEST, Manifest)
-    digest, learned = hashlib.sha256(read_bytes(folder / MANIFEST)).hexdigest(), RELATIONS in manifest.sha256
-    for name in (RELATIONS if learned else MODEL, TUNING):
+    digest = hashlib.sha256(read_bytes(folder / MANIFEST)).hexdigest()
+    read = _learned if RELATIONS in manifest.sha256 else _given
+    model, tuning, names = read(folder, manifest)
+    networks = {name: _verified(folder, manifest, name) for name in names & manifest.sha256.keys()}
+    return Bundle(folder, manifest, model, tuning, networks, digest)
+
+
+def _given(folder: Path, manifest: Manifest) -> tuple[Model, Tuning, set[str]]:
+    """With the networks that still serve."""
+    for name in (MODEL, TUNING):
         _verified(folder, manifest, name)
+    model = read_model(folder / MODEL)
     if manifest.format == 1:
-        fitted = replace(read_model(folder / MODEL), fitted=not read_json(folder / TUNING, FirstTuningFile).model_error)
-        return Bundle(folder, manifest, fitted, replace(Tuning.untuned(fitted), rule=manifest.pruning), {}, digest)
-    with blaming(folder / RELATIONS):
-        model = learned_model(read_json(folder / RELATIONS, RelationsFile)) if learned else read_model(folder / MODEL)
+        model = replace(model, fitted=not read_json(folder / TUNING, FirstTuningFile).model_error)
+        return model, replace(Tuning.untuned(model), rule=manifest.pruning), set()
     file, like = read_json(folder / TUNING, TuningFile), Tuning.untuned(model)
     with blaming(folder / TUNING):
         arrays = {name: shaped(name, rows, getattr(like, name).shape, "for this model") for name, rows in file}
-    networks = {name: _verified(folder, manifest, name) for name in {LOCALIZER, DIAGNOSER} & manifest.sha256.keys()}
-    return Bundle(folder, manifest, model, Tuning(manifest.pruning, **arrays), networks, digest)
+    return model, Tuning(manifest.pruning, **arrays), {LOCALIZER, DIAGNOSER}
+
+
+def _learned(folder: Path, manifest: Manifest) -> tuple[Model, Calibration | None, set[str]]:
+    with blaming(folder / RELATIONS):
+        model = learned_model(_verified(folder, manifest, RELATIONS))
+    if manifest.format == 2:
+        return model, None, {DIAGNOSER}
+    with blaming(folder / CALIBRATION):
+        calibration = parse_calibration(_verified(folder, manifest, CALIBRATION), model, manifest.pruning)
+    return model, calibration, {LOCALIZER, DIAGNOSER}
 
 
 def write_bundle(
-    folder: Path, model: Model, tuning: Tuning, others: dict[str, bytes], seed: int, measured: dict[str, JsonValue]
-) -> None:
-    fields = {name: np.asarray(getattr(tuning, name)).tolist() for name in TuningFile.model_fields}
-    files = {TUNING: TuningFile(**fields).model_dump_json().encode()} | others
-    if isinstance(model, LearnedModel):
-        files[RELATIONS] = relations_json(model).encode()
+    folder: Path, model: Model, tuning: Tuning | Calibration, others: dict[str, bytes], seed: int,
+    measured: dict[str, JsonValue],
+) -> None:  # fmt: skip
+    """A given model's is at format 2, and a learned plant's at 3."""
+    if isinstance(model, LearnedModel) and isinstance(tuning, Calibration):
+        files = {RELATIONS: relations_json(model).encode(), CALIBRATION: calibration_content(tuning)}
     else:
         assert isinstance(model, LinearModel)
-        files[MODEL] = model_json(model).encode()
+        fields = {name: np.asarray(getattr(tuning, name)).tolist() for name in TuningFile.model_fields}
+        files = {MODEL: model_json(model).encode(), TUNING: TuningFile(**fields).model_dump_json().encode()}
+    files |= others
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    manifest = Manifest(format=2, seed=seed, pruning=tuning.rule, sha256=hashes, measured=measured)
+    manifest = Manifest(
+        format=FORMAT if RELATIONS in files else 2, seed=seed, pruning=tuning.rule, sha256=hashes, measured=measured
+    )
     for name, content in (files | {MANIFEST: manifest.model_dump_json(indent=2).encode() + b"\n"}).items():
         (folder / name).write_bytes(content)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stillwell.core.alarms import LATCH, AlarmMemory, Breaches
+from stillwell.core.alarms import LATCH, AlarmMemory
 from stillwell.core.copies import RUN, Tape
 from stillwell.core.lies import LieMemory
 from stillwell.core.pruning import Rule
@@ -19,16 +19,15 @@ from stillwell.detectors.given.detector import Memory
 from stillwell.detectors.given.explanation import Explanation
 from stillwell.detectors.given.scenes import HELD, Context
 from stillwell.detectors.given.slots import SLOT
-from stillwell.detectors.given.zoned import Memories
 from stillwell.files.access import blaming, read_bytes
 
-FORMAT = 2  # raise it, with a migration, when a field of any type below changes
+FORMAT = 3  # raise it, with a migration, when a field of any type below changes
 LARGEST_RECORDING = 2**31  # bytes
 DTYPES = {dtype.str: dtype for dtype in (*map(np.dtype, ("<f8", "<f4", "|b1", "|i1", "<i8")), SLOT, LATCH, RUN, HELD)}
 
 
 class Recording(NamedTuple):
-    """Format 1 held another detector's memory. Of that, as of a very large plant's, only the alarms are kept."""
+    """Only the alarms are kept of a very large plant's memory, of format 1's, and of a learned plant's at format 2."""
 
     bundle_sha256: str
     rule: Rule
@@ -42,7 +41,7 @@ TYPES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         Recording, Rule, Memory, Explanation, Bank, Context, Tape, AlarmMemory, Alarm, AlarmKind,
-        Sample, Lie, LieMemory, Breaches, Memories,
+        Sample, Lie, LieMemory,
     )
 }  # fmt: skip
 FIRST_TYPES: dict[str, Any] = {
@@ -66,6 +65,14 @@ FIRST_TYPES: dict[str, Any] = {
     "Assessment": lambda _, alarms, *rest: alarms,
     "Memory": lambda *fields: fields[-1] or (),
 }
+SECOND_TYPES: dict[str, Any] = {
+    **TYPES,
+    "Breaches": lambda *_: None,
+    "Memories": lambda *_: (),
+    "Context": lambda inputs, _, tolerance, inexact, __, age: Context(inputs, tolerance, inexact, age),
+    "Memory": lambda *fields: Memory(*fields[:4], *fields[5:]),
+}
+TYPES_BY_FORMAT = {1: FIRST_TYPES, 2: SECOND_TYPES, FORMAT: TYPES}
 
 
 def recording_json(recording: Recording) -> bytes:
@@ -108,8 +115,8 @@ def parse_recording(content: bytes) -> Recording:
 
     try:
         document = json.loads(content)
-        if document["format"] in (1, FORMAT):
-            types = TYPES if document["format"] == FORMAT else FIRST_TYPES
+        if document["format"] in TYPES_BY_FORMAT:
+            types = TYPES_BY_FORMAT[document["format"]]
             arrays = [
                 np.frombuffer(base64.b64decode(data), DTYPES[dtype]).reshape(shape)
                 for dtype, shape, data in document["arrays"]

@@ -6,12 +6,9 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-import waterworks
 from helpers import TANKS, judge, tanks_run
 from stillwell.core.values import Sample
 from stillwell.detectors.given.algebra import whitener
-from stillwell.detectors.given.tables import residuals
-from stillwell.detectors.learned.drift import relation_errors
 from stillwell.storage.detectors import load_detector
 
 LIFE = """
@@ -95,24 +92,3 @@ def test_a_bank_that_has_overflowed_vouches_for_nothing_and_recovers(detector):
     first, *_, last = (detector.step(Sample.of(t / 100, values[t])) for t in range(40, 80))
     assert np.isnan(first.bound).all()
     assert last.bound == pytest.approx(usual, rel=0.7)
-
-
-def test_one_sample_s_residuals_are_those_of_a_whole_history_and_have_their_slopes(town_bundle):
-    model, rng = town_bundle.model, np.random.default_rng(0)
-    values = np.ascontiguousarray(waterworks.town(200, 1)[:, [waterworks.TOWN.index(tag) for tag in model.tags]])
-    table, m, errors = model._tables[0], len(model.sensors), relation_errors(model, values)
-    for t in range(1, 200, 7):
-        residual, now, before = residuals(table, values[t], values[t - 1], m)
-        assert residual[known := ~np.isnan(errors[t])] == pytest.approx(errors[t, known])
-        nudges = 1e-6 * rng.standard_normal((2, len(model.tags))) * (np.arange(len(model.tags)) < m)
-        nudged = residuals(table, values[t] + nudges[0], values[t - 1] + nudges[1], m)[0]
-        assert nudged - residual == pytest.approx(now[:, :m] @ nudges[0, :m] + before[:, :m] @ nudges[1, :m], abs=1e-9)
-
-
-def test_the_witnesses_take_noise_out_of_a_reading_in_any_unit(town_bundle):
-    model, detector = town_bundle.model, load_detector(town_bundle)
-    values = waterworks.town(400, 1)[:, [waterworks.TOWN.index(tag) for tag in model.tags]]
-    verdicts = [detector.step(Sample.of(900 * t, row)) for t, row in enumerate(values)][50:]
-    moved = np.std([each.estimate - each.corrected for each in verdicts], axis=0) / model.noise
-    assert moved.max() > 0.3
-    assert (moved < 1.5).all()

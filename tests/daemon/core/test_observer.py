@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 
 from helpers import random_model
-from stillwell.core.model import HORIZON, Scene
+from stillwell.core.model import HORIZON
 from stillwell.detectors.given.bank import FADE
 from stillwell.detectors.given.creeps import grown
 from stillwell.detectors.given.explanation import Explanation
 from stillwell.detectors.given.filter import finish, step
 from stillwell.detectors.given.linear import observed_rank
+from stillwell.detectors.given.terms import Scene
 from stillwell_training.experiments.baselines import l1_observer
 from stillwell_training.lessons.physics import WindowObserver
 
@@ -39,21 +40,7 @@ def brute_force(model, drives, readings, kept):
 
 def scene(t, y, u):
     everyone = np.ones(7, bool)
-    return Scene(
-        1.0 * t,
-        1.0,
-        t,
-        np.append(y, u),
-        ~everyone,
-        everyone,
-        np.zeros(7),
-        0 * u,
-        0 * u,
-        False,
-        np.empty(0),
-        False,
-        np.zeros(10),
-    )
+    return Scene(1.0 * t, 1.0, t, np.append(y, u), ~everyone, everyone, np.zeros(7), 0 * u, 0 * u, False, np.zeros(10))
 
 
 def filtered(model, explanation, inputs, readings):

@@ -162,3 +162,11 @@ def test_a_gap_between_long_exports_does_not_make_their_short_dates_ambiguous(tm
         "time,a\n" + "".join(f"{t:%d/%m/%y %H},{k}\n" for k, t in enumerate(days))
     )
     assert read_history([path], Options()).times[0] == days[0].timestamp()
+
+
+def test_a_tag_that_moves_only_in_its_decimals_does_not_take_the_step_of_the_statuses(tmp_path):
+    rng = np.random.default_rng(0)
+    values = np.column_stack([3 + 0.003 * rng.standard_normal(200), rng.integers(2, size=(200, 2))])
+    rows = [f"2024-01-01 {k // 60:02}:{k % 60:02}," + ",".join(map(str, row)) for k, row in enumerate(values)]
+    (tmp_path / "fine.csv").write_text("\n".join(["time,fine,first,second", *rows]))
+    assert read_history([tmp_path / "fine.csv"], Options()).resolution.tolist() == [0, 1, 1]

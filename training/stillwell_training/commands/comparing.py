@@ -19,7 +19,7 @@ from stillwell.reports.stretches import Stretch, Stretches
 from stillwell.storage.bundle import RELATIONS, Bundle
 from stillwell.storage.detectors import load_detector
 from stillwell.storage.learned_from import LearnedFrom, read_learned_from
-from stillwell.storage.relations_file import RelationsFile, learned_model
+from stillwell.storage.relations_file import learned_model
 from stillwell.units import DAY_S
 from stillwell.wire.messages import minute
 
@@ -152,9 +152,7 @@ def compare(old: Bundle, new: Bundle, readings: Sequence[History]) -> str:
         parts["Switching rules"] = list(_rules(old.model, new.model))
     parts["Protection"] = list(_protection(old, new))
     if history and (first := new.file(FIRST) or first_relations(old)):
-        parts["Creep since the first bundle"] = list(
-            _creep(learned_model(RelationsFile.model_validate_json(first)), history)
-        )
+        parts["Creep since the first bundle"] = list(_creep(learned_model(first), history))
     if readings:
         parts["Incidents"] = [line for each in readings for line in _alarms(old, new, each)]
     return "\n".join(

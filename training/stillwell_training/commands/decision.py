@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from stillwell.core.model import Model
-from stillwell.detectors.given import priors
 from stillwell.detectors.learned.relations import LearnedModel
 from stillwell.errors import listing
 from stillwell.units import DAY_S, WEEK_S
@@ -87,6 +86,6 @@ def remedies(model: Model, measured: Mapping[str, Any], history: Cleaned | None)
             yield f"Find why {listing(gappy)} have gaps. A tag vouches for no other while it is missing."
         if not critical:
             yield "Mark the tags that matter as critical in --tags, so that the overall quality is about those."
-        if history.seconds < YEAR_S and any(each.lasting < priors.LIE for each in model.relations):
+        if history.seconds < YEAR_S and not all(each.is_tight for each in model.relations):
             yield "Learn again when there is a year of history, which shows what the seasons leave unchanged."
     yield "Rehearse an attack on your own tags with stillwell bench, and see that its alarm reaches the right people."

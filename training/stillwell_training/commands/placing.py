@@ -17,12 +17,13 @@ from stillwell_sim.plants.epanet.meters import Instruments, Meter, meter
 from stillwell_sim.plants.epanet.network import Network
 from stillwell_sim.plants.epanet.town import meters_of
 from stillwell_training.commands.bundling import progress_bars
-from stillwell_training.fit.plans import learned_plan
+from stillwell_training.fit.calibrating import calibrate
+from stillwell_training.fit.learning import fit_whole
 from stillwell_training.history.cleaning import Cleaned, clean
-from stillwell_training.lessons.trials import Job, affordable, usual_bounds
+from stillwell_training.lessons.rehearsal import protection
 from stillwell_training.workers import workers
 
-SAMPLES, BOUND_SAMPLES, MOST_CANDIDATES = 4000, 500, 1500
+SAMPLES, MOST_CANDIDATES = 4000, 1500
 SLOW = 8  # samples over which a lie shows
 
 
@@ -82,9 +83,8 @@ def _promise(present: Floats, others: Floats, critical: Sequence[int]) -> Floats
 
 def _bounds(history: Cleaned, tags: Sequence[str]) -> Floats:
     """NaN for one that is not checked."""
-    plan = learned_plan(history)
-    run = plan.held_out.run(affordable(plan.model, BOUND_SAMPLES), np.random.default_rng(0))
-    found = usual_bounds(Job(plan.model, plan.tuning, {}, plan.held_out, 0, 0), run)
+    fitted = fit_whole(history)
+    found = protection(fitted, *calibrate(fitted, 1, 0))
     return np.array([found.get(tag) for tag in tags], float)
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from stillwell.core.model import Model
-from stillwell.detectors.given import priors
 from stillwell.detectors.given.assessment import CREEPS
 from stillwell.detectors.given.bank import spans_of
+from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.learned.equations import amount, equation, limits, name, rule
+from stillwell.detectors.learned.expectations import HORIZONS, LONG
 from stillwell.detectors.learned.relations import LearnedModel
 from stillwell.errors import listing
 from stillwell.reports.page import Row, Section, write_page
@@ -28,7 +29,7 @@ def _protected(model: Model, bounds: Mapping[str, float | None]) -> str:
     text += f": {listing([f'{tag} to {amount(model, tag, checked[tag])}' for tag in first])}." if checked else "."
     unchecked = [tag for tag in bounds if tag not in checked]
     return text + (
-        f" Not checked, except for exact repeats and large jumps: {listing(unchecked)}." if unchecked else ""
+        f" Not checked, except for freezes, exact repeats and sudden jumps: {listing(unchecked)}." if unchecked else ""
     )
 
 
@@ -44,7 +45,8 @@ def gist(model: Model, measured: Mapping[str, Any], history: Cleaned | None) -> 
 
 
 def _sensors(model: Model, bounds: Mapping[str, float | None]) -> Section:
-    creep = duration(2 * spans_of(model)[:CREEPS][-1] * model.period_s)
+    samples = 2 * spans_of(model)[:CREEPS][-1] if isinstance(model, LinearModel) else HORIZONS[LONG]
+    creep = duration(samples * model.period_s)
     text = (
         "The bound is the largest error that a corrected value could have if that sensor alone were lying and had not "
         f"been noticed. It covers a step, or a creep over up to {creep}. "
@@ -65,14 +67,14 @@ def _relations(model: LearnedModel) -> list[Section]:
     text = (
         "A status counts as 0 or 1, and so does a test in square brackets, which tells whether a tank is at its brim. "
         "A change is since the previous sample. A sensor is also checked by the relations in which it is a term. "
-        "A habit may change with no alarm, and no slow lie is named on its word alone."
+        "A tight one that breaks raises a mismatch by itself. A loose one may change with no alarm."
     )
     rows: list[Row] = []
     for each in sorted(model.relations, key=lambda each: each.target.tag):
         tags = [name(model, tag) for tag in each.tags]
         units = ", ".join(f"{tag} in {model.units[tag]}" for tag in tags if tag in model.units)
         error = amount(model, tags[0], model.unit[each.target.tag])
-        rows.append((equation(model, each), error, "lasting" if each.lasting > priors.LIE else "habit", units))
+        rows.append((equation(model, each), error, "tight" if each.is_tight else "loose", units))
     rules = [f"{rule(model, switch)}." for switch in model.switches] + [f"{limits(model, b)}." for b in model.bands]
     return [
         Section("Relations", [text], ("Relation", "Usual error", "Kind", "Units"), rows),
@@ -83,15 +85,15 @@ def _relations(model: LearnedModel) -> list[Section]:
 def write_report(
     folder: Path, plant: str, model: Model, measured: Mapping[str, Any], history: Cleaned | None, notes: Sequence[str]
 ) -> None:
-    localizer, generator = measured["localizer"], measured.get("generator", {})
-    figures: list[Row] = [
-        (
-            "Test lies, over three times a sensor's usual error, that raised an alarm",
-            "{caught} of {attacks}".format_map(measured["detection"]),
-        ),
-        ("How often the network that suggests suspects was right", f"{localizer['accuracy']:.2%}"),
-        ("How often suspecting nobody would have been", f"{localizer['accuracy_of_calling_all_safe']:.2%}"),
-    ]
+    detection, generator = measured["detection"], measured.get("generator", {})
+    figures: list[Row] = [("Test lies that raised an alarm", "{caught} of {attacks}".format_map(detection))]
+    if "named" in detection:
+        figures.append(("The share of their samples in which the right sensor was named", f"{detection['named']:.0%}"))
+    if localizer := measured.get("localizer"):
+        figures += [
+            ("How often the network that suggests suspects was right", f"{localizer['accuracy']:.2%}"),
+            ("How often suspecting nobody would have been", f"{localizer['accuracy_of_calling_all_safe']:.2%}"),
+        ]
     for key, text in (
         ("feasible", "Sets of sensors on which the attack generator can hide a lie"),
         ("successful", "How many of its lies on those do harm and stay hidden"),

@@ -13,12 +13,15 @@ from stillwell.core.model import Floats, Model
 from stillwell.detectors.given.detector import GivenDetector
 from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.tuning import Tuning
+from stillwell.detectors.learned.calibration import Calibration
+from stillwell.detectors.learned.relations import LearnedModel
 from stillwell.reports.page import Row, Section
 from stillwell.storage.bundle import LOCALIZER, Bundle
 from stillwell.storage.detectors import as_function, make_detector, shipped_networks
 from stillwell.units import DAY_S
 from stillwell_sim.attacks.kinds import Indices
 from stillwell_training.experiments.attackers import Arsenal, Attacker, Passive
+from stillwell_training.experiments.running import Runs
 from stillwell_training.fit.plans import Plan
 from stillwell_training.lessons.physics import linear_twin
 from stillwell_training.lessons.sources import Run, Source
@@ -31,7 +34,7 @@ COUNTS = (2, 4, 10, 20)
 HARMS = (0.25, 0.6, 1.5, 4, 10, 25)  # standard deviations of the critical outputs' usual error
 SEARCH, SEARCH_RANGE, SEARCH_STEPS = "search", (0.25, 400.0), 7  # a bisection for the largest lie with no alarm
 DECISIVE = 8.0  # standard deviations of evidence
-Defence = tuple[Tuning, dict[str, bytes]]
+Defence = tuple[Tuning | Calibration, dict[str, bytes]]
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,15 @@ def timing(model: Model) -> tuple[int, int]:
     return onset, onset + model.samples(3 * DAY_S, 72, 400)
 
 
-def defenders(model: Model, tuning: Tuning, networks: dict[str, bytes]) -> dict[str, Detector]:
+def defenders(model: Model, tuning: Tuning | Calibration, networks: dict[str, bytes]) -> dict[str, Detector]:
+    both = make_detector(model, tuning, networks)
+    if isinstance(model, LearnedModel) and isinstance(tuning, Calibration):
+        uninsured = replace(model, switches=(), bands=()), replace(tuning, tolerance=np.inf + tuning.tolerance)
+        physical = make_detector(model, replace(tuning, threshold=np.inf), networks)
+        return {LEARNED: make_detector(*uninsured, networks), PHYSICAL: physical, BOTH: both}
+    assert isinstance(model, LinearModel) and isinstance(tuning, Tuning)
     learned = Passive(model, tuning, as_function((shipped_networks() | networks)[LOCALIZER]))
-    return {LEARNED: learned, PHYSICAL: GivenDetector(model, tuning), BOTH: make_detector(model, tuning, networks)}
+    return {LEARNED: learned, PHYSICAL: GivenDetector(model, tuning), BOTH: both}
 
 
 def _watch(detector: Detector, run: Run, onset: int) -> tuple[bool, Floats]:
@@ -94,7 +103,8 @@ def _duel(model: Model, source: Source, defence: Defence, hardened: bool, case: 
     rng, usual = np.random.default_rng(case), usual_error(linear_twin(model))
     run, sensors = source.run(length, rng), choose_sensors(model, count, bool(trial % 2), rng)
     sides = {HARDENED: make_detector(model, *defence)} if hardened else defenders(model, *defence)
-    arsenal = Arsenal(model, networks, onset, len(run.values))
+    # A learned plant's attackers are masked against the package's network on its linear twin, and not against its own.
+    arsenal = Arsenal(model, networks if isinstance(model, LinearModel) else {}, onset, len(run.values))
     effects, clean = arsenal.effects(sensors), {side: _watch(each, run, onset) for side, each in sides.items()}
 
     def attempt(attacker: Attacker, z: Floats, harm: float, side: str) -> Outcome:
@@ -127,9 +137,13 @@ def _having(outcomes: Iterable[Outcome], **wanted: object) -> list[Outcome]:
     return [each for each in outcomes if all(getattr(each, key) == value for key, value in wanted.items())]
 
 
+def _sides(outcomes: list[Outcome]) -> list[str]:
+    return [side for side in SIDES if _having(outcomes, side=side)]
+
+
 def _scores(outcomes: list[Outcome]) -> Section:
     rows: list[Row] = []
-    for attacker, side in product(Attacker, SIDES):
+    for attacker, side in product(Attacker, _sides(outcomes)):
         runs, clean = (
             _having(outcomes, attacker=attacker, side=side),
             [o.alarm for o in _having(outcomes, attacker=None, side=side)],
@@ -141,8 +155,8 @@ def _scores(outcomes: list[Outcome]) -> Section:
     text = (
         f"Each row has {len(runs)} attacked runs. Of {len(clean)} clean runs, {sum(clean)} raised an alarm. A run is "
         f"visible if a likelihood-ratio test that knew the lie would have over {DECISIVE:g} standard deviations of "
-        "evidence. Errors are in the critical outputs' units. On the learned side only the localizer proposes "
-        "explanations, and on the physical side only the likelihood ratios."
+        "evidence. Errors are in the critical outputs' units. The learned side is the localizer alone. The physical "
+        "side is a given model's likelihood ratios, or a learned plant's tight relations and rules."
     )
     header = (
         "Attacker",
@@ -167,7 +181,7 @@ def _strongest(outcomes: list[Outcome]) -> Section:
         rows.append((f"{low:g} to {high:g}" if high < np.inf else f"over {low:g}", len(alarms), sum(alarms)))
     section = Section("The masked model-aware attacker", (), ("Evidence (sd)", "Runs", "Alarmed"), rows)
     with section.plot() as (plot,):
-        for side, width in zip(SIDES, (2, 7, 4, 1.5), strict=True):  # they often coincide
+        for side, width in zip(_sides(outcomes), (2, 7, 4, 1.5), strict=False):  # they often coincide
             recalls = [np.mean([each.alarm for each in _having(runs, side=side, harm=harm)]) for harm in harms]
             plot.plot(harms, recalls, linewidth=width, label=side, zorder=10 - width)
         visible = [np.mean([each.evidence > DECISIVE for each in _having(shipped, harm=harm)]) for harm in harms]
@@ -194,14 +208,19 @@ def _worst(outcomes: list[Outcome]) -> Section:
     )
 
 
-def challenge(bundle: Bundle, plan: Plan, pool: Executor, progress: Progress) -> list[Section]:
-    trainer, model = Trainer(replace(plan, effort=plan.effort / 2), pool, progress), bundle.model
-    hardened_networks = trainer.hardened(bundle.networks)
+def challenge(bundle: Bundle, runs: Runs, pool: Executor, progress: Progress) -> list[Section]:
+    """Only a given model's localizer has adversarial training."""
+    model, tuning = bundle.model, bundle.tuning
+    assert tuning
+    defences = {False: (tuning, bundle.networks)}
+    if isinstance(model, LinearModel) and isinstance(tuning, Tuning):
+        plan = Plan(model, tuning, runs.learning, runs.held_out, runs.seed, runs.effort / 2)
+        defences[True] = tuning, Trainer(plan, pool, progress).hardened(bundle.networks)
     counts = [count for count in COUNTS if count < len(model.sensors)] or [1]
-    cases = list(product(counts, range(max(round(4 * plan.effort), 1)), [plan.seed]))
+    cases = list(product(counts, range(max(round(4 * runs.effort), 1)), [runs.seed]))
     duels = [
-        pool.submit(_duel, model, plan.held_out, defence, hardened, case)
-        for hardened, defence in ((False, (bundle.tuning, bundle.networks)), (True, (bundle.tuning, hardened_networks)))
+        pool.submit(_duel, model, runs.held_out, defence, hardened, case)
+        for hardened, defence in defences.items()
         for case in cases
     ]
     outcomes = [each for duel in progress.track(duels, description="Attacking") for each in duel.result()]

@@ -15,12 +15,13 @@ from scipy.linalg import eigh
 from scipy.signal import lfilter
 from torch import Tensor
 
-from stillwell.core.model import HORIZON, Floats, Model, Scene
+from stillwell.core.model import HORIZON, Floats, Model
 from stillwell.detectors.given.bank import FADE
 from stillwell.detectors.given.detector import GivenDetector
 from stillwell.detectors.given.explanation import Explanation
 from stillwell.detectors.given.features import SIGNED, View
 from stillwell.detectors.given.filter import finish, step
+from stillwell.detectors.given.terms import Scene
 from stillwell.detectors.given.tracker import best_of
 from stillwell.detectors.given.tuning import Tuning
 from stillwell.storage.bundle import LOCALIZER

@@ -13,7 +13,7 @@ from stillwell.storage.bundle import Bundle
 from stillwell.storage.detectors import load_detector
 from stillwell.units import DAY_S
 from stillwell_sim.attacks.kinds import Attack, Kind, recording
-from stillwell_training.fit.plans import Plan
+from stillwell_training.experiments.running import Runs
 from stillwell_training.lessons.episodes import character
 from stillwell_training.lessons.sources import Source
 from stillwell_training.lessons.trials import verdicts
@@ -40,9 +40,9 @@ def _removed(bundle: Bundle, source: Source, seed: int, case: tuple[Kind, int, i
     ]
 
 
-def measure_corrections(bundle: Bundle, plan: Plan, pool: Executor, progress: Progress) -> list[Section]:
-    cases = list(product(KINDS, COUNTS, range(max(round(25 * plan.effort), 1))))
-    results = pool.map(partial(_removed, bundle, plan.held_out, plan.seed), cases, chunksize=5)
+def measure_corrections(bundle: Bundle, runs: Runs, pool: Executor, progress: Progress) -> list[Section]:
+    cases = list(product(KINDS, COUNTS, range(max(round(25 * runs.effort), 1))))
+    results = pool.map(partial(_removed, bundle, runs.held_out, runs.seed), cases, chunksize=5)
     found = dict(zip(cases, progress.track(results, len(cases), description="Forging readings"), strict=True))
 
     def median(kinds: tuple[Kind, ...], counts: tuple[int, ...]) -> str:

@@ -13,7 +13,7 @@ from stillwell.core.values import Lie
 from stillwell.reports.page import Row, Section
 from stillwell.storage.bundle import Bundle
 from stillwell.storage.detectors import load_detector
-from stillwell_training.fit.plans import Plan
+from stillwell_training.experiments.running import Runs
 from stillwell_training.lessons.sources import Source
 from stillwell_training.lessons.trials import verdicts
 from stillwell_training.networks import diagnoser
@@ -56,15 +56,15 @@ def _compare(recipe: Recipe, data: list[tuple[torch.Tensor, torch.Tensor]], step
     return [100 * float((network(version).argmax(dim=1) == classes).float().mean()) for version in versions]
 
 
-def compare_kinds(bundle: Bundle, plan: Plan, pool: Executor, progress: Progress) -> list[Section]:
-    rng, data = np.random.default_rng([plan.seed, 5]), []
-    for source, runs in ((plan.learning, diagnoser.RUNS), (plan.held_out, diagnoser.RUNS // 3)):
+def compare_kinds(bundle: Bundle, runs: Runs, pool: Executor, progress: Progress) -> list[Section]:
+    rng, data = np.random.default_rng([runs.seed, 5]), []
+    for source, count in ((runs.learning, diagnoser.RUNS), (runs.held_out, diagnoser.RUNS // 3)):
         examples = partial(lie_examples, bundle.model, source)
         data.append(
-            as_tensors(list(pool.map(examples, rng.integers(2**63, size=max(round(runs * plan.effort), 1)).tolist())))
+            as_tensors(list(pool.map(examples, rng.integers(2**63, size=max(round(count * runs.effort), 1)).tolist())))
         )
     results = pool.map(
-        partial(_compare, data=data, steps=max(round(diagnoser.STEPS * plan.effort), 40), seed=plan.seed), RECIPES
+        partial(_compare, data=data, steps=max(round(diagnoser.STEPS * runs.effort), 40), seed=runs.seed), RECIPES
     )
     rows: list[Row] = [
         (str(r), *row)
@@ -75,8 +75,8 @@ def compare_kinds(bundle: Bundle, plan: Plan, pool: Executor, progress: Progress
         f"move each number of a description by {EPSILON}; CW is PGD on Carlini and Wagner's margin. Bundles use "
         f"{diagnoser.SHIPPED}."
     )
-    count = len(KINDS) * max(round(40 * plan.effort), 1)
-    trials = pool.map(partial(_told, bundle, plan.held_out, plan.seed), range(count), chunksize=6)
+    count = len(KINDS) * max(round(40 * runs.effort), 1)
+    trials = pool.map(partial(_told, bundle, runs.held_out, runs.seed), range(count), chunksize=6)
     told, answers = Counter(progress.track(trials, count, description="Telling lies")), [*Lie, UNNAMED]
     right = sum(told[lie, lie] for lie in KINDS) / count
     whole = f"The kind was right for {right:.1%} of {count} attacks on one sensor, each over {PLAIN:g} noise units RMS."

@@ -110,6 +110,7 @@ def _encounter(
         GAME: drive(key, lie, detector, policy),
     }
     run = Run(drives[NONE].values, np.zeros(len(bundle.model.tags)))
+    assert bundle.tuning
     sides = defenders(bundle.model, bundle.tuning, bundle.networks) if attacker not in (GREEDY, RATIONAL) else {}
     return (
         bool(lie.any()),

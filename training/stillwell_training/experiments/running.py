@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from rich.progress import Progress
 
@@ -11,37 +11,38 @@ from stillwell.detectors.given.linear import LinearModel
 from stillwell.errors import BadInput
 from stillwell.exports.grid import read_history
 from stillwell.exports.options import Options
-from stillwell.files.access import staging
+from stillwell.files.access import blaming, staging
 from stillwell.files.own import FileKind, check_free
 from stillwell.files.tables import aligned
 from stillwell.reports.html import cell_text
 from stillwell.reports.page import Section, write_page
 from stillwell.storage.bundle import Bundle
 from stillwell_training.commands.bundling import progress_bars
-from stillwell_training.fit.plans import Plan
 from stillwell_training.history.cleaning import usable
-from stillwell_training.lessons.sources import Simulation, split
+from stillwell_training.lessons.sources import Simulation, Source, split
 from stillwell_training.workers import workers
 
 
-def plan_for(bundle: Bundle, paths: Sequence[Path], options: Options, seed: int, effort: float) -> Plan:
+class Runs(NamedTuple):
+    """Where an experiment on a bundle gets its honest runs."""
+
+    learning: Source
+    held_out: Source
+    seed: int
+    effort: float
+
+
+def runs_for(bundle: Bundle, paths: Sequence[Path], options: Options, seed: int, effort: float) -> Runs:
     """Given the files that it was trained on, the held-out part is their last quarter."""
     model = bundle.model
     if paths:
         history = read_history(paths, options, model.tags, model.period_s).with_rates(model.totalizers)
-        try:
-            plan = Plan(
-                model,
-                bundle.tuning,
-                *split(usable(history.values, history.times)[0], history.resolution[: len(model.sensors)]),
-            )
-        except ValueError as error:
-            raise BadInput(f"{paths[0]}: {error}") from error
-    elif isinstance(model, LinearModel) and not model.fitted:
-        plan = Plan(model, bundle.tuning, Simulation(model), Simulation(model))
-    else:
-        raise BadInput(f"{bundle.folder}: was learned from history, so add --history with attack-free files")
-    return replace(plan, seed=seed, effort=effort)
+        with blaming(paths[0]):
+            values = usable(history.values, history.times)[0]
+        return Runs(*split(values, history.resolution[: len(model.sensors)]), seed, effort)
+    if isinstance(model, LinearModel) and not model.fitted:
+        return Runs(Simulation(model), Simulation(model), seed, effort)
+    raise BadInput(f"{bundle.folder}: was learned from history, so add --history with attack-free files")
 
 
 def report(path: Path, title: str, experiment: Callable[[Executor, Progress], list[Section]]) -> str:

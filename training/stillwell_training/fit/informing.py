@@ -8,22 +8,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from stillwell.core.model import Floats, Mask
-from stillwell.detectors.given import priors
-from stillwell.detectors.learned.drift import errors_of
+from stillwell.detectors.learned.drift import relation_errors
 from stillwell.detectors.learned.equations import amount
 from stillwell.detectors.learned.relations import LearnedModel
 from stillwell.detectors.learned.terms import ONE, Factor, Form, Relation, Switch, Term, evaluate, forms
 from stillwell.errors import listing
-from stillwell_training.fit.noise import spread
-from stillwell_training.fit.relations import HABIT, LEAST_LIE, fit_relation, gradual_floors
+from stillwell_training.fit.relations import fit_relation, spread
 from stillwell_training.fit.switches import find_switches
 from stillwell_training.fit.terms import CONSTANT, FEWEST_ROWS, Choice, find_gate, group_of
 from stillwell_training.history.cleaning import Cleaned
 
-MODEL_ERROR = 0.25  # the share by which an effect that only the model has shown may be off
 MOVED, ALIKE, DISAGREES = 2.0, 2.0, 3.0  # times a relation's usual error
 
 
@@ -33,7 +29,7 @@ class _Weeks:
     def __init__(self, model: LearnedModel, history: Cleaned) -> None:
         length, m = len(next(iter(history.modelled.values()))), len(model.sensors)
         self.values = np.column_stack([history.modelled.get(tag, np.full(length, np.nan)) for tag in model.tags])
-        self.coded = model.coded(self.values)
+        self._model, self.coded = model, model.coded(self.values)
         self.history = replace(
             history,
             values=self.values,
@@ -55,22 +51,16 @@ class _Weeks:
         self.group = group_of(history.period_s)
 
     def errors(self, relation: Relation, weights: Floats) -> Floats:
-        return errors_of(relation, self.table, weights)
+        alone = replace(self._model, relations=(replace(relation, weights=weights),))
+        return relation_errors(alone, self.values)[1:, 0]
 
     def fitted(self, choice: Choice, rows: Mask, quantum: float) -> Relation | None:
         table, column = np.where(rows[:, None], self.table, np.nan), self.coded[:, choice.target.tag]
         if np.isnan(column).all():
             return None
-        found = fit_relation(
-            choice,
-            table,
-            self.statuses,
-            float(np.nanmax(column) - np.nanmin(column)),
-            quantum,
-            self.history,
-            self.group,
+        return fit_relation(
+            choice, table, float(np.nanmax(column) - np.nanmin(column)), quantum, self.history, self.group
         )
-        return found[0] if found else None
 
 
 def _with_idle_pumps(relation: Relation, errors: Floats, weeks: _Weeks, unit: float) -> Relation:
@@ -90,21 +80,10 @@ def _with_idle_pumps(relation: Relation, errors: Floats, weeks: _Weeks, unit: fl
     weights = np.linalg.lstsq(X[rows], errors[rows], rcond=None)[0]
     effects = np.abs(weights) * np.abs(X).max(axis=0)
     (kept,) = (effects > MOVED * usual).nonzero()
-    left, by_input, switching = (
-        errors - X[:, kept] @ weights[kept],
-        dict(relation.noise.by_input),
-        dict(relation.noise.switching),
-    )
-    for k in kept.tolist():
-        status = list(terms)[k]
-        doubt = np.median(left[pumps[status]] ** 2) + (MODEL_ERROR * effects[k]) ** 2
-        by_input[status], switching[status] = float(np.log1p(doubt / unit**2)), float(effects[k] ** 2)
     return replace(
         relation,
         terms=(*relation.terms, *(list(terms.values())[k] for k in kept)),
         weights=np.append(relation.weights, weights[kept]),
-        leverage=block_diag(relation.leverage, np.zeros((len(kept), len(kept)))),
-        noise=replace(relation.noise, by_input=by_input, switching=switching),
     )
 
 
@@ -116,8 +95,8 @@ def _tried(model: LearnedModel, relation: Relation, weeks: _Weeks) -> Relation:
     if not theirs:
         return relation
     errors = weeks.errors(relation, theirs.weights)
-    if unit < ALIKE * spread(errors[weeks.usual]) ** 0.5 and theirs.lasting > priors.LIE:
-        relation = replace(relation, lasting=max(relation.lasting, theirs.lasting))
+    if unit < ALIKE * spread(errors[weeks.usual]) ** 0.5 and theirs.is_tight:
+        relation = replace(relation, is_tight=True)
     return _with_idle_pumps(relation, errors, weeks, unit)
 
 
@@ -139,24 +118,18 @@ def informed(model: LearnedModel, history: Cleaned) -> LearnedModel:
     if not history.modelled:
         return model
     weeks, first = _Weeks(model, history), list[Relation]()
-    spans, floors, noise, extremes = (each.copy() for each in (model.spans, model.floors, model.noise, model.extremes))
+    spans, noise = model.spans.copy(), model.noise.copy()
     for status, flows in weeks.idle.items():
         for flow in flows:
             if own := weeks.fitted(
                 Choice(Factor(Form.NOW, flow), (CONSTANT,), status, 0), np.ones_like(weeks.usual), 0.01
             ):
-                size = float(own.weights[0])
-                first.append(replace(own, lasting=HABIT, noise=replace(own.noise, offset=(MODEL_ERROR * size) ** 2)))
-                spans[flow], floors[flow], noise[flow] = abs(size), LEAST_LIE * abs(size), own.noise.white**0.5
-                extremes[:, flow] = sorted([0, (1 + MODEL_ERROR) * size])
+                first.append(replace(own, is_tight=False))
+                spans[flow], noise[flow] = abs(own.weights[0]), own.sd
     weeks.idle = {status: [flow for flow in flows if spans[flow]] for status, flows in weeks.idle.items()}
-    model = replace(
-        model, relations=(*first, *(_tried(model, each, weeks) for each in model.relations)),
-        correlations=(*[np.eye(1)] * len(first), *model.correlations),
-        switches=(*model.switches, *_rules(model, history, weeks)),
-        spans=spans, floors=floors, noise=noise, extremes=extremes,
-    )  # fmt: skip
-    return replace(model, gradual_floors=gradual_floors(model, history.values))
+    relations = (*first, *(_tried(model, each, weeks) for each in model.relations))
+    switches = (*model.switches, *_rules(model, history, weeks))
+    return replace(model, relations=relations, switches=switches, spans=spans, noise=noise)
 
 
 def disagreements(model: LearnedModel, history: Cleaned) -> Iterator[str]:

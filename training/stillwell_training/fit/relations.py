@@ -6,24 +6,28 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from stillwell.core.model import Floats, Indices
-from stillwell.detectors.given import priors
+from stillwell.detectors.learned.drift import medians, relation_errors
 from stillwell.detectors.learned.relations import LearnedModel
-from stillwell.detectors.learned.terms import Coding, Form, Relation, evaluate, forms
+from stillwell.detectors.learned.terms import Form, Relation, evaluate, forms, with_brims
 from stillwell.units import DAY_S
-from stillwell_training.fit.noise import SUMMED, correlation, fit_noise, spread
-from stillwell_training.fit.switches import find_bands, find_brims, find_switches, unseen_pairs
+from stillwell_training.fit.switches import find_bands, find_brims, find_switches
 from stillwell_training.fit.terms import FEWEST_ROWS, Choice, Search, blocks_of, centred, group_of, held_out, slowed
 from stillwell_training.history.cleaning import Cleaned, within
 
-UNSTEADY = (0.1, 0.3)  # as a share of the target's sd: from physics to habit
-HABIT, HABIT_S = 11.0, 56 * DAY_S  # the cost of a change in a habit that has lasted this long
+UNSTEADY = 0.2  # share of its target's sd by which a tight relation may err differently from block to block
+PROVEN_S, CLOSE = 186 * DAY_S, 0.05  # so is one that has kept within this share of its tag's span through the seasons
+SUMMED = 8  # samples over which a rate's error shows a demand
 CHANGED = 1.5  # times its usual error, beyond which a relation was another in some era
 STIFF = 0.03  # the weight of the other eras in such a one's slopes
-FAMILIAR = 0.97  # the share of the history whose leverage counts as 1 or less
-GRADUAL_SD = 2.5  # times the slow error of its witnesses, from which a gradual lie matters
-UNCHECKED = 0.5  # share of a sensor's span; if that is more, no gradual lie is looked for
-LEAST_LIE = 0.08  # share of a sensor's span, below which a lie does not matter
-LEAST_CHANGE = 0.1  # the same for a change of the plant
+LEAST_CHANGE = 0.1  # share of a sensor's span, below which a change of the plant does not matter
+# Shares of the errors, and the standard deviations that they reach: a variance allows for moderate tails.
+COVERED, REACHED = np.array([[0.9, 0.99, 0.998], [1.645, 4, 8]])
+
+
+def spread(errors: Floats) -> float:
+    """The variance of the Gaussian that holds as many of the errors."""
+    errors = errors[~np.isnan(errors)]
+    return float((np.quantile(np.abs(errors), COVERED) / REACHED).max()) ** 2 if len(errors) else 0.0
 
 
 def _robust_fit(X: Floats, y: Floats) -> Floats:
@@ -63,24 +67,18 @@ def _as_now(X: Floats, y: Floats, eras: Indices, group: int) -> Floats:
     return np.asarray(y + np.vecdot(X, own[-1] - own))
 
 
-def _lasting(errors: Floats, scale: float, demand: float, seconds: float) -> float:
-    """The prior cost of a gradual change. It is high if the relation erred little, or alike in every block of time.
-
-    A rate's error is `demand` that nothing meters, which may change. A habit earns trust by lasting, over a year
-    almost as physics does.
-    """
+def _unsteadiness(errors: Floats) -> float:
+    """How differently it erred from one block of time to another."""
     blocks = [errors[rows] for rows in blocks_of(len(errors))]
     sds = np.array([each.std() for each in blocks])
-    unsteady = max(abs(each.mean()) for each in blocks) + errors.std() * np.ptp(sds) / (sds.min() + 1e-100) + demand
-    habit = np.clip(HABIT + 2.5 * np.log(seconds / HABIT_S), HABIT - 2, priors.CHANGE)
-    return float(np.interp(unsteady / (scale + 1e-100), UNSTEADY, [priors.CHANGE, habit]))
+    return float(max(abs(each.mean()) for each in blocks) + errors.std() * np.ptp(sds) / (sds.min() + 1e-100))
 
 
 def fit_relation(
-    choice: Choice, table: Floats, statuses: Indices, span: float, quantum: float, history: Cleaned, group: int
-) -> tuple[Relation, Floats] | None:
-    """With its held-out errors. None if the history has too few complete rows for it."""
-    now, before, target = table[Form.NOW], table[Form.BEFORE], choice.target
+    choice: Choice, table: Floats, span: float, quantum: float, history: Cleaned, group: int
+) -> Relation | None:
+    """None if the history has too few complete rows for it."""
+    now, target = table[Form.NOW], choice.target
     X, y = evaluate(table, choice.terms), table[target.form, :, target.tag]
     known = ~np.isnan(X.sum(axis=1) + y)
     rows = known if choice.gate is None else known & (now[:, choice.gate] == 1)
@@ -92,23 +90,18 @@ def fit_relation(
     errors[rows] = np.concatenate(held_out(X[rows], y[rows], blocks_of(int(rows.sum())), group))
     resting = np.zeros(1) if choice.gate is None else now[~np.isnan(y) & (now[:, choice.gate] == 0), target.tag]
     rest, is_rate = float(np.median(resting)), target.form is Form.CHANGE
+    whole = span
     span = float(np.ptp(np.quantile(y[rows], [0.05, 0.95]))) if is_rate else span
     sd = float(np.std(y[rows])) if choice.gate is None else span / 3
+    # A rate's error is a demand that nothing meters, which may change.
     demand = float(np.std(uniform_filter1d(errors[rows], SUMMED))) if is_rate else 0
     if choice.gate is None and len(choice.terms) == 1:  # nothing holds it to that value, for all that we know
         demand = sd
-    lasting = _lasting(slowed(errors[rows], group), sd, demand, history.seconds)
-    noise = fit_noise(
-        errors, np.where(rows, X @ weights, np.nan), now, before, statuses, is_rate=is_rate, span=span,
-        is_habit=lasting < priors.LIE, quantum=quantum, resting=float(np.mean((resting - rest) ** 2)),
-        period_s=history.period_s,
-    )  # fmt: skip
-    scale = np.sqrt(np.mean(X[rows] ** 2, axis=0)) + 1e-300
-    moments = (X[rows] / scale).T @ (X[rows] / scale) / np.count_nonzero(rows)
-    leverage = np.linalg.inv(moments + 1e-10 * np.eye(len(scale))) / np.outer(scale, scale)
-    leverage /= np.quantile(np.vecdot(X[rows] @ leverage, X[rows]), FAMILIAR)
+    usual = float(np.sqrt(np.nanmedian(errors**2) / 0.455 + quantum**2 / 12 + (1e-3 * span) ** 2))
     floor = max(0 if is_rate else LEAST_CHANGE * span, 3 * spread(errors) ** 0.5, 2 * quantum)
-    return Relation(target, choice.terms, weights, choice.gate, rest, leverage, noise, floor, lasting), errors
+    proven = history.seconds > PROVEN_S and usual < CLOSE * whole
+    is_tight = proven or _unsteadiness(slowed(errors[rows], group)) + demand < UNSTEADY * sd
+    return Relation(target, choice.terms, weights, choice.gate, rest, usual, floor, bool(is_tight))
 
 
 def learn_model(history: Cleaned, turn: Indices | None = None) -> LearnedModel:
@@ -131,42 +124,31 @@ def learn_model(history: Cleaned, turn: Indices | None = None) -> LearnedModel:
     switching = np.flatnonzero(is_status & (whole > 0))
 
     brims = find_brims(coded[:, :m], quantum)
-    coded = Coding.of(np.zeros(len(tags)), np.ones(len(tags)), brims).code(coded)
-    is_status, real = np.append(is_status, np.ones(len(brims), bool)), switching
-    switching = np.append(switching, np.arange(len(tags), len(is_status)))
+    coded = with_brims(coded, np.reshape(brims, (-1, 3)))
+    is_status = np.append(is_status, np.ones(len(brims), bool))
     group = group_of(period_s)
     table = forms(coded[1:], coded[:-1])
     found = (
-        fit_relation(choice, table, switching, spans[choice.target.tag], quantum[choice.target.tag], history, group)
+        fit_relation(choice, table, spans[choice.target.tag], quantum[choice.target.tag], history, group)
         for choice in Search(coded, m, is_status, quantum, group, brims, history.eras).choose(turn)
     )
-    fitted = list(filter(None, found))
-    if not fitted:
+    relations = tuple(filter(None, found))
+    if not relations:
         raise ValueError("no sensor's reading varies, so there is nothing to learn")
-    relations = tuple(relation for relation, _ in fitted)
-    floors, noise = np.maximum(LEAST_LIE * spans, 1.5 * quantum)[:m], quantum[:m] / 12**0.5
+    noise = quantum[:m] / 12**0.5
     for each in relations:
-        noise[each.target.tag] = np.sqrt(
-            min(
-                each.noise.white + each.noise.reading,
-                spread(np.diff(coded[:, each.target.tag], 2)) / 6 + noise[each.target.tag] ** 2,
-            )
-        )
+        sensor = each.target.tag
+        noise[sensor] = min(each.sd, np.sqrt(spread(np.diff(coded[:, sensor], 2)) / 6 + noise[sensor] ** 2))
     levels = [each.target.tag for each in relations if each.target.form is Form.CHANGE]
     normal = within(history.times, history.normal)
-    model = LearnedModel(
+    return LearnedModel(
         period_s, history.sensors, history.inputs, history.sensors,
         relations=relations,
-        correlations=(correlation([errors for _, errors in fitted]),),
-        switches=tuple(find_switches(values, coded, real, spans, m, history.eras, normal)),
+        switches=tuple(find_switches(values, coded, switching, spans, m, history.eras, normal)),
         bands=find_bands(values, levels, history.seconds),
         brims=brims,
-        unseen=unseen_pairs(coded, switching),
         typical=typical,
         spans=spans,
-        extremes=np.nanquantile(values[:, :m], [0.001, 0.999], axis=0),
-        floors=floors,
-        gradual_floors=floors,
         noise=noise,
         critical=history.critical,
         units=history.units,
@@ -174,18 +156,16 @@ def learn_model(history: Cleaned, turn: Indices | None = None) -> LearnedModel:
         ranges=history.ranges,
         statuses=statuses,
     )  # fmt: skip
-    return replace(model, gradual_floors=gradual_floors(model, values))
 
 
-def gradual_floors(model: LearnedModel, values: Floats) -> Floats:
-    """A gradual lie must be several times what the lasting relations are known to be off by, for hours on end."""
-    m, day = len(model.sensors), max(DAY_S / model.period_s, 24)
-    rows = np.where(np.isnan(values), model.typical, values)[:: len(values) // 300 + 1]
-    (lasting,) = np.array([each.lasting > priors.LIE for each in model.relations]).nonzero()
-    slopes = np.array([np.add(*model.slopes(row))[lasting] for row in rows])
-    noises = [model.relations[k].noise for k in lasting]
-    sd = np.sqrt([n.coloured * min(2 * (1 + n.pole) / (1 - n.pole) / day, 1) + n.wander * day for n in noises])
-    precision = np.linalg.inv(model.correlation[np.ix_(lasting, lasting)]) / np.outer(sd, sd)
-    information = (slopes * (precision @ slopes)).sum(axis=1).mean(axis=0)
-    floors = np.maximum(GRADUAL_SD * (information + 1e-200) ** -0.5, model.floors)
-    return np.where(floors < UNCHECKED * model.spans[:m], floors, np.inf)
+def as_today(model: LearnedModel, history: Cleaned) -> Floats:
+    """The history's values as they would have been, had each relation always stood where it does in the last era."""
+    values, eras = history.values.copy(), history.eras
+    for k, each in enumerate(model.relations if eras[0] < eras[-1] else ()):
+        if each.target.form is Form.NOW:
+            errors = relation_errors(replace(model, relations=model.relations[k : k + 1]), values)[:, 0]
+            for era in range(eras[0], eras[-1]):
+                rows = (eras == era) & ~np.isnan(errors)
+                shift = np.nan_to_num(medians(errors[rows]) - medians(errors[eras == eras[-1]]))
+                values[rows, each.target.tag] -= shift * (abs(shift) > each.sd)
+    return values

@@ -11,7 +11,6 @@ FEWEST_SWITCHES = 12  # each way
 BLOCKS = 5
 DWELL = 0.2  # share of its time that a sensor may wait at either level; under a timer it rests there
 FEWEST_AT_BRIM = 30  # samples
-SEEN = 3  # samples in which two statuses must have had a pair of values for it to be familiar
 MARGIN = 0.03  # share of a sensor's span, beyond the history's extremes, at which a rule is broken
 SMOOTH = 0.6  # share of its span that a level may move in a sample; a flow moves all of it
 SHARPNESS = 0.25  # share of its span within which a sensor must be at most starts, and at most stops
@@ -109,14 +108,6 @@ def find_brims(readings: Floats, quantum: Floats) -> tuple[Brim, ...]:
             if 2 * beside + FEWEST_AT_BRIM < at < 0.9 * len(y):
                 found.append(Brim(k, float(np.median(y[np.abs(y - end) < 6 * noise]) - 3.5 * noise * side), side))
     return tuple(found)
-
-
-def unseen_pairs(coded: Floats, statuses: Indices) -> Indices:
-    states = np.stack([coded[:, statuses] == 0, coded[:, statuses] == 1], axis=2).reshape(len(coded), -1)
-    counts = states.T.astype(np.float32) @ states
-    first, second = np.nonzero(counts < SEEN)
-    pairs = np.column_stack([statuses[first // 2], first % 2, statuses[second // 2], second % 2])
-    return np.asarray(pairs[first // 2 < second // 2])
 
 
 def patience(readings: Floats) -> Floats:

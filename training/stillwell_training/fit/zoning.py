@@ -85,30 +85,23 @@ def find_zones(history: Cleaned) -> list[Pool]:
 def joined(history: Cleaned, pools: Sequence[Pool], parts: Sequence[LearnedModel]) -> LearnedModel:
     """Each relation, rule and figure is that of the zone which owns its tag."""
     m, count = len(history.sensors), len(history.tags)
-    (typical, spans), (floors, noise), extremes = np.zeros((2, count)), np.zeros((2, m)), np.zeros((2, m))
-    relations, correlations, bands, switches, unseen = [], [], [], list[Switch](), set[tuple[int, ...]]()
-    brims, gradual_floors = dict[Brim, int](), np.full(m, np.inf)
+    typical, spans, noise = np.zeros(count), np.zeros(count), np.zeros(m)
+    relations, bands, switches, brims = [], [], list[Switch](), dict[Brim, int]()
     for (tags, turn), part in zip(pools, parts, strict=True):
         places, own, sensors = dict(enumerate(tags.tolist())), turn == 0, tags[tags < m]
         for k, brim in enumerate(part.brims, len(tags)):
             places[k] = brims.setdefault(brim._replace(sensor=places[brim.sensor]), count + len(brims))
-        kept = [k for k, each in enumerate(part.relations) if own[each.target.tag]]
-        relations += [renumbered(part.relations[k], places) for k in kept]
-        correlations.append(part.correlation[np.ix_(kept, kept)])
+        relations += [renumbered(each, places) for each in part.relations if own[each.target.tag]]
         bands += [x._replace(sensor=places[x.sensor]) for x in part.bands if own[x.sensor]]
         switches += [
             x._replace(status=places[x.status], sensor=places[x.sensor]) for x in part.switches if own[x.status]
         ]
-        unseen |= {(places[first], one, places[second], other) for first, one, second, other in part.unseen.tolist()}
         typical[tags[own]], spans[tags[own]], its = part.typical[own], part.spans[own], own[: len(sensors)]
-        for whole, piece in ((floors, part.floors), (noise, part.noise), (extremes, part.extremes)):
-            whole[..., sensors[its]] = piece[..., its]
-        gradual_floors[sensors] = np.minimum(gradual_floors[sensors], part.gradual_floors)
+        noise[sensors[its]] = part.noise[its]
     return LearnedModel(
         history.period_s, history.sensors, history.inputs, history.sensors,
-        relations=tuple(relations), correlations=tuple(correlations), switches=tuple(switches), bands=tuple(bands),
-        brims=tuple(brims), unseen=np.array(sorted(unseen), np.intp).reshape(-1, 4),
-        typical=typical, spans=spans, extremes=extremes, floors=floors, gradual_floors=gradual_floors, noise=noise,
+        relations=tuple(relations), switches=tuple(switches), bands=tuple(bands), brims=tuple(brims),
+        typical=typical, spans=spans, noise=noise,
         critical=history.critical, zones=tuple(tuple(tags[turn == 0].tolist()) for tags, turn in pools),
         units=history.units, totalizers=history.totalizers, ranges=history.ranges, statuses=history.statuses,
     )  # fmt: skip

@@ -25,6 +25,7 @@ MOST_VALUES, MOST_ROWS, BLOCKS = 4_000_000, 40_000, 12  # a longer history gives
 MOST_WHOLE, MOST_ZONED_VALUES = 150, 40_000_000  # tags that are learned as one; for a plant with more
 LONGEST_GAP = 8  # samples, to which longer gaps are cut
 SAME_CHANGE_S = 3 * DAY_S
+LIVE_STEP, FEWEST_STEPS = 0.01, 4  # two decimals, or three digits of a number under 1; the steps in a usable span
 WILD = 5.0  # times a tag's usual span, beyond which a value is no reading
 
 
@@ -57,6 +58,12 @@ class Cleaned:
         rows = rows[np.diff(rows, prepend=-np.inf) > min(SAME_CHANGE_S / self.period_s, len(self.times) / 20)]
         return np.searchsorted(rows, np.arange(len(self.times)), "right")
 
+    @cached_property
+    def judged(self) -> Mask:
+        """The tags that can be named: the sensors and the statuses, if they move."""
+        moves = np.nanmax(self.values, axis=0) > np.nanmin(self.values, axis=0)
+        return np.asarray(moves & np.isin(self.tags, [*self.sensors, *self.statuses]))
+
     def part(self, rows: slice, tags: Mask) -> "Cleaned":
         m, values, times = len(self.sensors), self.values[rows][:, tags], self.times[rows]
         sensors, inputs = tuple(compress(self.sensors, tags[:m])), tuple(compress(self.inputs, tags[m:]))
@@ -65,6 +72,26 @@ class Cleaned:
             seconds=self.seconds * len(values) / len(self.values), critical=self.critical[tags[:m]],
             modelled={tag: self.modelled[tag] for tag in sensors + inputs if tag in self.modelled},
         )  # fmt: skip
+
+
+def coarsened(history: Cleaned) -> Cleaned:
+    """A historian may keep more digits than a live register. A tag that moves only in those is rounded to match."""
+    low, middle, high = np.nanquantile(history.values, [0.05, 0.5, 0.95], axis=0)
+    steps = np.minimum(10 ** np.floor(np.log10(np.abs(middle) + 1e-300)), 1) * LIVE_STEP
+    fine = (high > low) & (high - low < FEWEST_STEPS * steps) & (history.resolution < steps)
+    values = history.values.copy()
+    values[:, fine] = np.round(values[:, fine] / steps[fine]) * steps[fine]
+    return replace(history, values=values, resolution=np.where(fine, steps, history.resolution))
+
+
+def simulated(values: Floats, period_s: float, statuses: int, resolution: Floats, settings: int = 0) -> Cleaned:
+    """A simulation's readings, in which the last tags are settings and then statuses."""
+    tags, m = tuple(f"tag{k}" for k in range(values.shape[1])), values.shape[1] - statuses - settings
+    return Cleaned(
+        period_s, tags[:m], tags[m:], values, resolution, len(values) * period_s, np.zeros(m, bool),
+        statuses=dict.fromkeys(tags[m + settings :], (0.0, 1.0)), units={}, ranges={},
+        times=period_s * np.arange(len(values), dtype=float),
+    )  # fmt: skip
 
 
 def within(times: Floats, periods: Sequence[Period]) -> Mask:
@@ -215,7 +242,7 @@ def clean(
         totalizers=tuple(tag for tag in names if tag in history.totalizers),
         ranges={name: (x.min, x.max) for name, x in zip(names, meant, strict=True) if (x.min, x.max) != (None, None)},
     )  # fmt: skip
-    return cleaned, [
+    return coarsened(cleaned), [
         *history.understood,
         *history.notes,
         *(f"{fault}: {listing(which, 30)}." for fault, which in faults.items()),

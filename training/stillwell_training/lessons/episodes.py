@@ -1,22 +1,23 @@
-"""The mix of attacks and honest mishaps that the localizer is trained on. docs/method.md states it."""
+"""The mix of attacks and honest mishaps that a given model's localizer is trained on. docs/method.md states it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from stillwell.core.model import Floats, Mask, Model
+from stillwell.core.model import Floats, Mask
 from stillwell.detectors.given.linear import LinearModel
 from stillwell_sim.attacks.kinds import Attack, Generator, Indices, Kind, recording
 from stillwell_sim.plants.plant import Random
-from stillwell_training.lessons.physics import Discriminator, linear_twin
+from stillwell_training.lessons.physics import Discriminator
 from stillwell_training.lessons.sources import Run, Source
 
 FAMILIES = {
     "none": 0.09, "offset": 0.38, "coordinated": 0.19, "generated": 0.09, "freeze": 0.07, "replay": 0.07,
     "noise": 0.04, "scale": 0.02, "actuator": 0.05,
 }  # fmt: skip
-LEAN_FAMILIES = {"coordinated": 0, "generated": 0.02, "actuator": 0}  # for learned relations
+LEAN_FAMILIES = {"coordinated": 0, "generated": 0.02, "actuator": 0}  # for a model with no sensors to spare
 SHAPES = {"step": 0.25, "ramp": 0.4, "sine": 0.17, "square": 0.05, "wander": 0.13}
 USUAL_SENSORS = 40  # a larger plant gets one attack for each this many, all in one run
 BRIEF = (8, 40)  # samples
@@ -32,8 +33,9 @@ class Episode:
     safe: Mask  # (N, m): the labels
 
 
-def log_uniform(rng: Random, low: float, high: float, count: int | None = None) -> Floats:
-    return np.asarray(np.exp(rng.uniform(np.log(low), np.log(high), count)))
+def log_uniform(rng: Random, low: float, high: float, count: int | None = None) -> Any:
+    """One number, or an array of so many."""
+    return np.exp(rng.uniform(np.log(low), np.log(high), count))
 
 
 def pick(shares: dict[str, float], rng: Random) -> str:
@@ -57,11 +59,11 @@ def response_to(model: LinearModel, which: int, change: Floats) -> Floats:
 
 
 class Episodes:
-    def __init__(self, model: Model, source: Source, generator: bytes | None) -> None:
+    def __init__(self, model: LinearModel, source: Source, generator: bytes | None) -> None:
         self.model, self._source = model, source
         self.unit = model.unit
         self._generator = Generator(generator) if generator else None
-        self._physics = Discriminator.of(linear_twin(model)) if generator else None
+        self._physics = Discriminator.of(model) if generator else None
         self._m = m = len(model.sensors)
         self._measured = np.flatnonzero(model.sees.any(axis=0))
         # With no sensors to spare, a lie on many at once leaves nothing to learn from.
@@ -194,7 +196,7 @@ class Episodes:
     def _actuator_fault(self, run: Run, onset: int, end: int, rng: Random) -> Floats:
         """What honest sensors show when an actuator does less or more than it reports."""
         model = self.model
-        if not (model.inputs and isinstance(model, LinearModel)):
+        if not model.inputs:
             return np.zeros((len(run.values) - onset, self._m))
         which, share = int(rng.integers(len(model.inputs))), log_uniform(rng, 0.05, 1) * rng.choice([-1, -1, 0.5])
         shortfall = np.nan_to_num(run.values[onset:, self._m + which]) * share

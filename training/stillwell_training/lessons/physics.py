@@ -21,9 +21,7 @@ def linear_twin(model: Model) -> LinearModel:
     assert isinstance(model, LearnedModel)
     m, targets = len(model.sensors), [relation.target.tag for relation in model.relations]
     now, before, variance = np.eye(m), np.zeros((m, m)), model.noise**2
-    now[targets], before[targets] = model.slopes(
-        np.append(model.typical[:m], np.fmax(model.typical[m:], model.levels[1]))
-    )
+    now[targets], before[targets] = (each.toarray() for each in model.slopes(model.running))
     variance[targets] = model.unit[targets] ** 2
     inverse, none = np.linalg.inv(now), np.zeros((m, len(model.inputs)))
     A = -inverse @ before

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 from scipy.stats import chi2
 
-from stillwell.core.alarms import raise_delay
 from stillwell.core.detector import Detector
 from stillwell.core.model import Floats, Mask, Model
-from stillwell.core.values import Sample, Verdict
+from stillwell.core.values import Verdict
+from stillwell.detectors.given.alarms import raise_delay
 from stillwell.detectors.given.costs import Costs
 from stillwell.detectors.given.detector import GivenDetector
+from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.tuning import Tuning
-from stillwell.detectors.learned.zones import zones_of
 from stillwell.storage.bundle import LOCALIZER
 from stillwell.storage.detectors import as_function, make_detector, shipped_networks
 from stillwell.units import DAY_S
@@ -29,15 +29,17 @@ PLAIN = 3.0  # noise units, beyond which a lie counts as an attack that should b
 
 
 def affordable(model: Model, samples: float) -> int:
-    cost = sum(max(len(zone.model.faults.courses.T) / 2 / USUAL_SENSORS, 1) ** 2 for zone in zones_of(model))
-    return max(round(samples / cost), 40)
+    """A given model's filters are dense, so their cost grows as the square of the plant."""
+    size = len(model.faults.courses.T) / 2 if isinstance(model, LinearModel) else len(model.sensors) ** 0.5
+    return max(round(samples / max(size / USUAL_SENSORS, 1) ** 2), 40)
 
 
 def verdicts(detector: Detector, run: Run) -> Iterator[Verdict]:
     """Run the detector from a fresh start."""
     detector.restart()
-    for t, values in enumerate(run.values):
-        yield detector.step(Sample.of(t * detector.model.period_s, values, run.variance))
+    return detector.run(
+        np.arange(len(run.values), dtype=np.float64) * detector.model.period_s, run.values, run.variance
+    )
 
 
 class Examples(NamedTuple):
@@ -52,7 +54,7 @@ class Examples(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    model: Model
+    model: LinearModel
     tuning: Tuning
     networks: Mapping[str, bytes]  # the package's stand in for any that are missing
     source: Source
@@ -103,23 +105,28 @@ def alarm_rates(count: int, seconds: float) -> list[JsonValue]:
     )
 
 
+def false_alarms(alarms: Sequence[Mask], period_s: float) -> JsonValue:
+    """From whether each sample of some honest runs was in alarm."""
+    count = sum(int(np.count_nonzero(np.diff(each, prepend=False) & each)) for each in alarms)
+    seconds = sum(map(len, alarms)) * period_s
+    return {
+        "held_out_seconds": seconds,
+        "held_out_alarms": count,
+        "per_month": alarm_rates(count, seconds),
+        "share_in_alarm": float(np.concatenate(alarms).mean()),
+    }
+
+
 def try_out(job: Job, quiet: Sequence[Run]) -> tuple[Floats, dict[str, JsonValue]]:
     """The confidence vector, and the figures for the manifest and the report. `quiet` is honest and held out."""
     model, detector = job.model, make_detector(job.model, job.tuning, job.networks)
     alarms = [np.array([verdict.attack_alarm for verdict in verdicts(detector, run)]) for run in quiet]
-    count = sum(int(np.count_nonzero(np.diff(each, prepend=False) & each)) for each in alarms)
-    seconds = sum(map(len, alarms)) * model.period_s
     examples, caught = attack(job)
     right = ((examples.log_odds >= 0) == examples.safe) & examples.used
     confidence = np.ones(len(model.sensors))
     confidence[Costs(model, job.tuning.caution).sensors] = (right.sum(axis=0) + 1) / (examples.used.sum(axis=0) + 2)
     return confidence, {
-        "false_alarms": {
-            "held_out_seconds": seconds,
-            "held_out_alarms": count,
-            "per_month": alarm_rates(count, seconds),
-            "share_in_alarm": float(np.concatenate(alarms).mean()),
-        },
+        "false_alarms": false_alarms(alarms, model.period_s),
         "detection": {"attacks": len(caught), "caught": sum(caught), "seconds_each": job.length * model.period_s},
         "localizer": {
             "accuracy": float(right.sum() / examples.used.sum()),
@@ -128,12 +135,12 @@ def try_out(job: Job, quiet: Sequence[Run]) -> tuple[Floats, dict[str, JsonValue
     }
 
 
-def usual_bounds(job: Job, run: Run) -> dict[str, JsonValue]:
+def usual_bounds(detector: Detector, run: Run) -> dict[str, JsonValue]:
     """For each sensor, the bound that it keeps for four fifths of an honest run; None if it is not checked so often."""
-    bounds = np.array([verdict.bound for verdict in verdicts(make_detector(job.model, job.tuning, job.networks), run)])
+    bounds = np.array([verdict.bound for verdict in verdicts(detector, run)])
     present = ~np.isnan(run.values[:, : bounds.shape[1]])
     usual = {}
-    for sensor, each, known in zip(job.model.sensors, bounds.T, present.T, strict=True):
+    for sensor, each, known in zip(detector.model.sensors, bounds.T, present.T, strict=True):
         each = np.nan_to_num(each[known][min(len(each) // 4, 128) :], nan=np.inf)
         usual[sensor] = np.quantile(each, 0.8, method="higher") if len(each) else np.inf
     return {sensor: float(f"{bound:.2g}") if np.isfinite(bound) else None for sensor, bound in usual.items()}

@@ -10,6 +10,7 @@ from stillwell.core.lies import FEWEST, describe, watch_span
 from stillwell.core.model import Floats, Model
 from stillwell.core.values import Lie
 from stillwell.detectors.given.detector import GivenDetector
+from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.tuning import Tuning
 from stillwell.storage.detectors import as_function
 from stillwell_sim.attacks.kinds import Attack, Indices, Kind, recording
@@ -44,13 +45,15 @@ def lie_examples(model: Model, source: Source, seed: int) -> tuple[Floats, Indic
     """What a set-aside sensor should read does not depend on its lie, so one run serves for many."""
     rng, m, span = np.random.default_rng(seed), len(model.sensors), watch_span(model)
     run = source.run(2 * span, rng)
-    aside = rng.permutation(np.flatnonzero(model.faults.courses[:m].any(axis=1)))[: 1 + min(m // 10, 20)]
-    hidden = Run(run.values.copy(), run.variance)
-    hidden.values[span // 8 :, aside] = np.nan
-    if model.relates_readings:  # the filter follows the lie, so the corrected value keeps the reading's own noise
-        expected = run.values[:, :m] + model.unit * rng.normal(0, 0.03, (len(run.values), m)).cumsum(axis=0)
-    else:
+    checked = np.flatnonzero(model.faults.courses[:m].any(axis=1) if isinstance(model, LinearModel) else model.span)
+    aside = rng.permutation(checked)[: 1 + min(m // 10, 20)]
+    if isinstance(model, LinearModel):
+        hidden = Run(run.values.copy(), run.variance)
+        hidden.values[span // 8 :, aside] = np.nan
         expected = np.array([each.corrected for each in verdicts(GivenDetector(model, Tuning.untuned(model)), hidden)])
+    else:  # a learned plant's estimate errs by about its relation's error, and wanders
+        errors = rng.standard_normal((2, len(run.values), m))
+        expected = run.values[:, :m] + model.unit * (errors[0] + 0.05 * errors[1].cumsum(axis=0))
     descriptions, classes, length = [], [], len(expected)
     for _ in range(EXAMPLES_IN_RUN):
         sensor, which, onset = (

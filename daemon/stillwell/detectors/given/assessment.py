@@ -1,19 +1,20 @@
 """What is published of the truth: the states, how large a lie could be unseen, and the quality of each."""
 
-from math import exp, hypot, inf, isfinite, isnan, nan, sqrt
+from math import exp, hypot, inf, isnan, nan, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stillwell.core.compiled import inner, kernel
-from stillwell.core.model import Faults, Floats, Indices, Mask, Scene, dense
+from stillwell.core.model import Floats, Indices, Mask, dense
 from stillwell.core.values import Codes, Quality
 from stillwell.detectors.given.bank import SMOOTH, SPANS, Bank
 from stillwell.detectors.given.costs import Costs
 from stillwell.detectors.given.explanation import Explanation
 from stillwell.detectors.given.posterior import CREDIBLE, Posterior
 from stillwell.detectors.given.slots import floor_of
+from stillwell.detectors.given.terms import Faults, Scene
 
 CREEPS = int(np.searchsorted(SPANS, 64)) + 1  # a bound covers so many of the SPANS, but for the first
 COVER = 3.3  # standard deviations, which an error passes once in a thousand samples
@@ -40,7 +41,6 @@ class Gauges(NamedTuple):
 
     sight: Floats
     limits: Floats
-    known_range: Floats
     reading_noise: Floats
     unit: Floats
     least_variance: Floats
@@ -113,24 +113,13 @@ def _check(
                 unseen = max(unseen, abs(size) + COVER / sqrt(information))
         bound = (unseen if kept[i] and not claim["accused"] else 0) + COVER * check["spread"]
         bound = max(bound, COVER * hypot(check["spread"], gauges.reading_noise[i]))
-        check["bound"] = bound if bound < faults.span[i] and isfinite(faults.gradual_floor[i]) else nan
+        check["bound"] = bound if bound < faults.span[i] else nan
         told = check["information"] * faults.span[i] ** 2 > 1
         check["expected"] = check["implied"] if not kept[i] else scene.values[i] - check["size"] if told else nan
         check["honest"] = 0 if scene.copied[i] else max(1 - tag["accused"], 0.0) / (1 + odds)
         # A change of the plant leaves the readings near it unconfirmed, and a rival may accuse what the best trusts.
         check["doubted"] = claim["changed"] or (tag["disputed"] and tag["lying"] < 1 - 2 * CREDIBLE)
     return checks
-
-
-@kernel
-def counted(critical: Mask, span: Floats, bound: Floats, kept: Mask) -> Mask:
-    """A learned plant's sensors on which the overall quality depends."""
-    counts = np.empty(len(kept), np.bool_)
-    for i in range(len(kept)):
-        if critical[i]:
-            return critical
-        counts[i] = not isnan(bound[i]) or (not kept[i] and span[i] > 0)
-    return counts
 
 
 @kernel
@@ -143,8 +132,8 @@ def worst(qualities: Codes, counts: Mask) -> int:
 
 @inner
 def _publish(
-    gauges: Gauges, faults: Faults, scene: Scene, checks: Checks, kept: Mask, estimate: Floats, variance: Floats,
-    qualities: Codes, relates_readings: bool,
+    gauges: Gauges, scene: Scene, checks: Checks, kept: Mask, estimate: Floats, variance: Floats,
+    qualities: Codes,
 ) -> Fields:  # fmt: skip
     m, sd = len(kept), np.empty(len(estimate))
     for state, quality in enumerate(qualities):
@@ -164,39 +153,8 @@ def _publish(
         margin[i] = (COVER * hypot(check["spread"], gauges.unit[i]) if isnan(bound[i]) else bound[i]) + 0 * expected[i]
         corrected[i] = scene.values[i] if kept[i] else _clip(check["implied"], gauges.limits, i) if known else nan
         safe[i] = nan if isnan(scene.values[i]) else check["honest"]
-    counts = counted(gauges.critical_states, faults.span, bound, kept) if relates_readings else gauges.critical_states
-    return worst(qualities, counts), estimate, sd, qualities, expected, bound, margin, grades, corrected, safe, kept
-
-
-@kernel
-def _assess_readings(
-    gauges: Gauges, faults: Faults, scene: Scene, bank: Bank, gains: Floats, posterior: Posterior,
-    extrapolation: Floats, unsupported: Mask,
-) -> Fields:  # fmt: skip
-    """Where each sensor is a state. A reading stands until its lie is both likely and large enough to matter."""
-    m = len(scene.used)
-    kept, estimate, variance, qualities = scene.used.copy(), np.empty(m), np.empty(m), np.zeros(m, np.int8)
-    for i in range(m):
-        kept[i] &= posterior.tags[i]["suspect"] < 0.5
-        mean, leeway = (
-            posterior.means[0, i],
-            sqrt(posterior.variances[0, i]),
-        )  # within which the range is the better guess
-        inferred = mean + min(max(_clip(mean, gauges.known_range, i) - mean, -leeway), leeway)
-        estimate[i] = _clip(scene.values[i] if kept[i] else inferred, gauges.limits, i)
-        factor, unread = 1.0 if kept[i] else (1 + extrapolation[i]) ** 2, not (scene.used[i] or faults.span[i])
-        variance[i] = inf if unread else _mixed(posterior, i, estimate[i], factor)
-        if unread or factor * posterior.variances[0, i] > gauges.unknown_variance[i]:
-            qualities[i] = Quality.UNAVAILABLE.value
-    checks = _check(gauges, faults, scene, bank, gains, posterior, kept, estimate, variance)
-    for i, check in enumerate(checks):
-        if not qualities[i]:
-            qualities[i] = check["doubted"] or isnan(check["bound"]) or unsupported[i]
-        # The others' word takes some of the noise out of a reading.
-        share = min(gauges.least_variance[i] * check["information"], 0.9) * kept[i]
-        estimate[i] = _clip(estimate[i] - share * check["size"], gauges.limits, i)
-        variance[i] += (1 - share) * gauges.least_variance[i]
-    return _publish(gauges, faults, scene, checks, kept, estimate, variance, qualities, True)
+    quality = worst(qualities, gauges.critical_states)
+    return quality, estimate, sd, qualities, expected, bound, margin, grades, corrected, safe, kept
 
 
 @inner
@@ -234,17 +192,9 @@ def _assess_states(
         degraded = degraded or measured != read or _unconfirmed(faults.fakes, best.bank, state, variance[state])
         qualities[state] = Quality.UNAVAILABLE.value if own > gauges.unknown_variance[state] else degraded
     checks = _check(gauges, faults, scene, best.bank, gains, posterior, kept, estimate, variance)
-    return _publish(gauges, faults, scene, checks, kept, estimate, variance, qualities, False)
+    return _publish(gauges, scene, checks, kept, estimate, variance, qualities)
 
 
 def assess(costs: Costs, gauges: Gauges, scene: Scene, best: Explanation, posterior: Posterior) -> Assessment:
-    model, gains, m = costs.model, costs.gains(scene, best)[0], len(scene.used)
-    if model.relates_readings:
-        unsupported = model.adrift(best.x)
-        if len(best.flipped):  # the status is false, or these lie
-            unsupported |= model.neighbours[m + best.flipped, :m].any(axis=0)
-        extrapolation = model.extrapolation(posterior.means[0])
-        found = _assess_readings(gauges, model.faults, scene, best.bank, gains, posterior, extrapolation, unsupported)
-    else:
-        found = _assess_states(gauges, model.faults, scene, best, gains, posterior)
+    found = _assess_states(gauges, costs.model.faults, scene, best, costs.gains(scene, best)[0], posterior)
     return Assessment(Quality(found[0]), *found[1:])

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from stillwell.core.compiled import inner, kernel
-from stillwell.core.model import HORIZON, Floats, Indices, Mask, Model, Scene, dense
+from stillwell.core.model import HORIZON, Floats, Indices, Mask, dense
 from stillwell.detectors.given import priors
 from stillwell.detectors.given.bank import SPANS, Bank, evidence, spans_of
 from stillwell.detectors.given.explanation import Explanation
+from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.slots import Slots
+from stillwell.detectors.given.terms import Scene
 
 CHANGE, LIE, CONCERT = range(3)  # the kinds of course
 
@@ -18,7 +20,6 @@ CHANGE, LIE, CONCERT = range(3)  # the kinds of course
 class Tariff(NamedTuple):
     first: Floats  # (spans, courses), for a fault that comes alone
     further: Floats  # the same for one more, before the odds against picking it
-    revision: Floats  # and for one that is under way
     kinds: Indices  # (courses)
     counts: Indices  # (courses): of its faults
     members: Mask  # (faults, courses)
@@ -62,12 +63,12 @@ def _odds_against(tariff: Tariff, scene: Scene, slots: Slots, under_way: Mask) -
 
 @kernel
 def _prices(tariff: Tariff, scene: Scene, slots: Slots) -> Floats:
-    under_way, novelty = _under_way(tariff, slots), np.full(len(tariff.kinds), 1.0 * scene.novel)
+    under_way, novelty = _under_way(tariff, slots), np.zeros(len(tariff.kinds))
     odds, prices = _odds_against(tariff, scene, slots, under_way), tariff.first.copy()
     for slot in slots:
         if not slot["gap"] and slot["swing"] > tariff.floor[slot["fault"]] ** 2:
             for course in range(len(novelty)):
-                novelty[course] = max(novelty[course], scene.novel + 1.0 * tariff.unsettles[slot["fault"], course])
+                novelty[course] = max(novelty[course], 1.0 * tariff.unsettles[slot["fault"], course])
     for span in range(len(prices)):
         for course, kind in enumerate(tariff.kinds):
             price = min(prices[span, course], tariff.further[span, course] + odds[span, kind])
@@ -75,7 +76,7 @@ def _prices(tariff: Tariff, scene: Scene, slots: Slots) -> Floats:
             # A model's own error looks just like a slow lie by all of a state's sensors, and shows from the start.
             if span and kind == CONCERT and (scene.inexact or scene.age < 2 * HORIZON):
                 price = np.inf
-            prices[span, course] = min(price, tariff.revision[span, course]) if under_way[course] else price
+            prices[span, course] = min(price, priors.REVISION) if under_way[course] else price
     return prices
 
 
@@ -93,15 +94,14 @@ def _gains(tariff: Tariff, scene: Scene, slots: Slots, bank: Bank, vague: Floats
 class Costs:
     """Arrays are over the model's courses, of which the first are the lies on each of `sensors`."""
 
-    def __init__(self, model: Model, caution: Floats) -> None:
+    def __init__(self, model: LinearModel, caution: Floats) -> None:
         faults, self.model, spans, m = model.faults, model, spans_of(model)[:, None], len(model.sensors)
         members = faults.courses != 0  # (faults, courses)
         counts, self.is_lie = members.sum(axis=0), members[:m].any(axis=0)
         self.sensors = members.argmax(axis=0)[self.is_lie & (counts == 1)]  # those on which a lie could show
         self.vague = (np.abs(faults.courses).T / faults.floor).max(axis=1) ** 2 / priors.LARGEST**2
 
-        barred = np.where((spans > 0) & members[np.isinf(faults.gradual_floor)].any(axis=0), np.inf, 0)
-        extra = barred.copy()
+        extra = np.zeros((len(spans), len(counts)))
         # A slight error of the model looks like a lie about several states at once. So only a mirror may suppose one.
         several = np.count_nonzero(np.abs(np.linalg.lstsq(model.sight, model.forged[:m])[0]) > 1e-3, axis=0) > 1
         extra[:, faults.fakes] += np.where(several, np.inf, priors.CONCERT)
@@ -110,15 +110,15 @@ class Costs:
         entangled = priors.ENTANGLED * (self.is_lie & (model.tails is not None))
         further = priors.FURTHER + entangled + np.maximum(caution, 0) + extra
         unsettles = faults.near.astype(np.float32) @ model.neighbours[:, :m] @ members[:m] > 0
-        unsettles[:m] = unsettles[faults.habitual] = False
+        unsettles[:m] = False
         self._tariff = Tariff(
-            dense(first), dense(further), dense(priors.REVISION + barred), self.is_lie * np.minimum(counts, CONCERT),
+            dense(first), dense(further), self.is_lie * np.minimum(counts, CONCERT),
             counts, members, unsettles, faults.floor, m,
         )  # fmt: skip
 
-    def further(self, scene: Scene, company: float, among: int) -> Floats:
+    def further(self, company: float, among: int) -> Floats:
         """For one more fault `among` so many of its kind, with this many others from about the same onset."""
-        return self._tariff.further + (priors.NOVELTY * scene.novel + log(max(among / company, 1)))
+        return self._tariff.further + log(max(among / company, 1))
 
     def under_way(self, explanation: Explanation) -> Mask:
         return _under_way(self._tariff, explanation.slots)

@@ -4,19 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stillwell.core.model import Floats, Indices, Model, Scene
+from stillwell.core.model import Floats, Indices
 from stillwell.detectors.given import priors
 from stillwell.detectors.given.algebra import Singles
 from stillwell.detectors.given.bank import FADE, SMOOTH, SPANS, Bank
 from stillwell.detectors.given.costs import Costs
 from stillwell.detectors.given.explanation import Explanation
+from stillwell.detectors.given.linear import LinearModel
+from stillwell.detectors.given.terms import Scene
 
 HOPE = 7.0  # nats behind its parent, within which a rival is worth a filter
 
 
 def shifted(
-    model: Model, scene: Scene, parent: Explanation, span: int, courses: Indices, sizes: Floats, covariance: Floats,
-    left: Singles | None = None,
+    model: LinearModel, scene: Scene, parent: Explanation, span: int, courses: Indices, sizes: Floats,
+    covariance: Floats, left: Singles | None = None,
 ) -> Explanation:  # fmt: skip
     """Given that these faults have grown over `span` to these sizes, and `left` these errors if not the bank's."""
     directions = model.faults.courses[:, courses]
@@ -46,7 +48,7 @@ def shifted(
     return child._replace(x=child.x + shift.dot(sizes), P=P, slots=slots, bank=bank, mirror=mirror)
 
 
-def grown(model: Model, scene: Scene, parent: Explanation, span: int, courses: Indices) -> Explanation:
+def grown(model: LinearModel, scene: Scene, parent: Explanation, span: int, courses: Indices) -> Explanation:
     """With these faults at the sizes that their evidence gives them, and that evidence in its weight."""
     bank = parent.bank
     root, z, alike = (np.sqrt(bank.information[span, courses]), bank.z[span, courses], bank.likeness(span, courses))
@@ -73,7 +75,7 @@ def creeps(costs: Costs, scene: Scene, parent: Explanation, rivals: int) -> Iter
 def proposed(costs: Costs, scene: Scene, parent: Explanation, courses: Indices) -> Iterator[Explanation]:
     """With lies on all of these sensors, over each span for which they have evidence enough."""
     company, among = np.arange(1.0, len(courses)), len(costs.sensors)
-    further = np.array([costs.further(scene, count, among)[:, courses].mean(axis=1) for count in company])
+    further = np.array([costs.further(count, among)[:, courses].mean(axis=1) for count in company])
     for span, prices in enumerate(np.sort(costs.of(scene, parent)[:, courses])):
         cost = float(prices[0] + np.minimum(prices[1:], further[:, span] if len(company) else 0).sum())
         if span and np.sum(parent.bank.z[span, courses] ** 2) / 2 > cost - HOPE / 2:

@@ -2,30 +2,22 @@
 
 from collections.abc import Collection, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import exp, log, nan, sqrt
 
 import numpy as np
 from scipy.special import expit
 
-from stillwell.core.alarms import (
-    AlarmMemory,
-    Breaches,
-    active_alarms,
-    clear_delay,
-    raise_delay,
-    release,
-    update_alarms,
-    update_breaches,
-)
+from stillwell.core.alarms import AlarmMemory, active_alarms, clear_delay, release
 from stillwell.core.compiled import kernel
 from stillwell.core.copies import Tape
 from stillwell.core.detector import Detector, Reasons
-from stillwell.core.lies import LIES, Diagnoser, LieMemory, diagnose
-from stillwell.core.model import HORIZON, Floats, Indices, Mask, Model, Scene, dense, some
+from stillwell.core.lies import Diagnoser, LieMemory, diagnose
+from stillwell.core.model import HORIZON, Floats, Indices, Mask, dense, some
 from stillwell.core.pruning import prune
-from stillwell.core.values import DETECTED, Alarm, AlarmKind, Codes, Lie, Quality, Sample, Status, Verdict, suspects_in
-from stillwell.detectors.given import priors, reasons
+from stillwell.core.values import DETECTED, Alarm, AlarmKind, Codes, Quality, Sample, Status, Verdict
+from stillwell.detectors.given import reasons
+from stillwell.detectors.given.alarms import raise_delay, update_alarms
 from stillwell.detectors.given.assessment import Gauges, assess
 from stillwell.detectors.given.bank import Bank
 from stillwell.detectors.given.costs import Costs
@@ -33,8 +25,10 @@ from stillwell.detectors.given.creeps import proposed
 from stillwell.detectors.given.explanation import Explanation
 from stillwell.detectors.given.features import Localizer, extract
 from stillwell.detectors.given.filter import aged
+from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.posterior import weigh
 from stillwell.detectors.given.scenes import Context, follow, set_scene
+from stillwell.detectors.given.terms import Scene
 from stillwell.detectors.given.tracker import best_of, reconsidered, track
 from stillwell.detectors.given.tuning import Tuning
 
@@ -49,7 +43,6 @@ class Memory:
     context: Context
     tape: Tape
     window: Floats  # (HORIZON, sensors on which a lie could show): their residuals, newest first
-    breaches: Breaches
     unprotected: Floats
     values: Floats  # the last scene's
     alarms: AlarmMemory
@@ -90,23 +83,15 @@ def _misfit(window: Floats, sensors: Indices, kept: Mask, volatility: Floats) ->
 
 class GivenDetector(Detector):
     def __init__(
-        self,
-        model: Model,
-        tuning: Tuning,
-        localizer: Localizer | None = None,
-        diagnoser: Diagnoser | None = None,
-        turn: int = 0,
+        self, model: LinearModel, tuning: Tuning, localizer: Localizer | None = None, diagnoser: Diagnoser | None = None
     ) -> None:
-        """Its `turn` shifts the samples at which it asks the localizer, so that zones do not all ask at once."""
-        self._turn, self.rule = turn % HORIZON, tuning.rule
-        self.model, self.tuning, self.costs = model, tuning, Costs(model, tuning.caution)
+        self.model: LinearModel = model
+        self.rule = tuning.rule
+        self.tuning, self.costs = tuning, Costs(model, tuning.caution)
         self._localizer, self._diagnoser, self._gauges = localizer, diagnoser, Gauges.of(self.costs)
         self._patience, self._levels = dense(tuning.patience), dense(model.levels)
         self._delay, self._hold = raise_delay(model), clear_delay(model)
-        self._broken_for, self._fit_span = (
-            model.samples(priors.BROKEN_S, 2, 1000),
-            model.samples(FIT_SPAN_S, 100, 100_000),
-        )
+        self._fit_span = model.samples(FIT_SPAN_S, 100, 100_000)
         # What the alarms were last made from, and those alarms.
         self._told: tuple[bytes, Memory | None, tuple[Alarm, ...]] = b"", None, ()
         self.rivals: Sequence[Explanation] = ()  # at the last sample, the best first; only to tell people why
@@ -114,23 +99,18 @@ class GivenDetector(Detector):
 
     def restart(self, standing: Sequence[Alarm] = ()) -> None:
         model, sensors = self.model, self.costs.sensors
-        alarms, lies = AlarmMemory.start(model, standing), LieMemory.start(model)
+        alarms, lies = AlarmMemory.start(model, standing), LieMemory.start(model, standing)
         named = alarms.of(AlarmKind.SENSOR_INCONSISTENT)["active"]
         self.memory = Memory(
             [Explanation.start(model).distrusting(model, sensors[named[sensors]])],
             Context.start(model),
             Tape.start(len(model.sensors)),
             np.zeros((HORIZON, len(sensors))),
-            Breaches(np.zeros(len(model.tags)), np.zeros(len(model.tags))),
             dense(np.resize(model.prior[0], len(model.states))),
             dense(model.usual),
             alarms,
             lies,
         )
-        for tag, lie in (pair for alarm in standing for pair in zip(alarm.tags, alarm.lies, strict=False)):
-            if tag in model.sensors:
-                sensor = model.sensors.index(tag)
-                lies.kinds[sensor], lies.onsets[sensor] = LIES.index(lie), -np.inf
 
     def snapshot(self) -> Memory:
         return deepcopy(self.memory)
@@ -140,10 +120,10 @@ class GivenDetector(Detector):
         self.memory = memory
 
     def why_named(self, verdict: Verdict, tag: str) -> Reasons:
-        return reasons.why_named(self.model, self.rivals, verdict, tag)
+        return reasons.why_named(self.model, self.rivals, tag)
 
     def why_mismatched(self, verdict: Verdict, alarm: Alarm) -> Reasons:
-        return reasons.why_mismatched(self.model, self.rivals, self.memory.breaches.left > 0, alarm)
+        return reasons.why_mismatched(self.model, self.rivals, alarm)
 
     def release(self, tags: Collection[str]) -> None:
         memory, which = self.memory, np.isin(self.model.tags, list(tags))
@@ -151,17 +131,17 @@ class GivenDetector(Detector):
             release(memory.alarms.of(kind), which)
         sensors = which[: len(self.model.sensors)]
         memory.beam = [each.ending(np.flatnonzero(sensors)) for each in memory.beam]
-        memory.tape.runs["still"][sensors] = memory.tape.runs["matched"][sensors] = memory.breaches.left[which] = 0
+        memory.tape.forget(sensors)
 
     def skip(self, count: int, time: float) -> None:
         model, memory = self.model, self.memory
         nothing = Sample.of(time, np.full(len(model.tags), np.nan))
         for left in range(count, max(count - 2 * HORIZON, 0), -1):
-            copied, last = memory.tape.watch(nothing.values, self._patience)[0], memory.beam[0]
-            scene = set_scene(model, memory.context, nothing._replace(time=time - left * model.period_s), copied, last)
+            copied = memory.tape.watch(nothing.values, self._patience)[0]
+            scene = set_scene(model, memory.context, nothing._replace(time=time - left * model.period_s), copied)
             memory.beam = self._track(scene)
             memory.lies.add(scene.readings)
-            follow(model, memory.context, scene, last, memory.beam[0])
+            follow(model, memory.context, scene, memory.beam[0])
         if count > 2 * HORIZON:
             memory.beam = [aged(model, scene, each, count - 2 * HORIZON) for each in memory.beam]
 
@@ -170,31 +150,21 @@ class GivenDetector(Detector):
         memory = self.memory
         source = memory.alarms.latches["active"].tobytes() + memory.lies.kinds.tobytes()
         if source != self._told[0] or memory is not self._told[1]:
-            self._told = source, memory, self._alarms()
+            self._told = source, memory, memory.lies.told(active_alarms(self.model, memory.alarms), self.model)
         return self._told[2]
-
-    def _alarms(self) -> tuple[Alarm, ...]:
-        alarms = active_alarms(self.model, self.memory.alarms)
-        if not suspects_in(alarms):
-            return alarms
-        named = self.memory.alarms.of(AlarmKind.SENSOR_INCONSISTENT)["active"]
-        lies = [LIES[code] for code in self.memory.lies.kinds[named[: len(self.model.sensors)]].tolist()]
-        lies += [Lie.UNKNOWN] * (len(alarms[0].tags) - len(lies))  # statuses
-        return replace(alarms[0], lies=tuple(lies)), *alarms[1:]
 
     def step(self, sample: Sample) -> Verdict:
         model, memory, costs, m = self.model, self.memory, self.costs, len(self.model.sensors)
-        sample, last = self._screened(sample), memory.beam[0]
+        sample = self._screened(sample)
         copied, copied_for = memory.tape.watch(sample.values, self._patience)
-        scene = set_scene(model, memory.context, sample, copied, last)
+        scene = set_scene(model, memory.context, sample, copied)
         memory.beam = self._track(scene)
         self._localize(scene)
         memory.beam, rivals = reconsidered(model, scene, memory.beam)
         best, self.rivals = memory.beam[0], rivals
-        follow(model, memory.context, scene, last, best)
+        follow(model, memory.context, scene, best)
 
-        broken = update_breaches(memory.breaches, model.broken_rules(sample.values), self._broken_for)
-        posterior = weigh(model, scene, rivals, copied_for, broken)
+        posterior = weigh(model, scene, rivals, copied_for)
         seen = update_alarms(memory.alarms.latches, scene, sample.status, posterior, self._delay, self._hold)
         found = assess(costs, self._gauges, scene, rivals[0], posterior)
 
@@ -207,11 +177,7 @@ class GivenDetector(Detector):
         memory.unprotected, memory.values = model.trusting(memory.unprotected, scene, memory.values), scene.values
 
         memory.lies.add(np.where(found.kept, found.expected, found.corrected))
-        if self._diagnoser:
-            diagnose(memory.lies, memory.tape, self._diagnoser, memory.alarms.latches[0, :m], scene, model.unit)
-        if some(copied):
-            memory.lies.kinds[memory.tape.runs["frozen"]] = LIES.index(Lie.FROZEN)
-            memory.lies.kinds[memory.tape.runs["replayed"]] = LIES.index(Lie.REPLAYED)
+        diagnose(memory.lies, memory.tape, self._diagnoser, memory.alarms.latches[0, :m], scene.time, model)
         unprotected, inputs = memory.unprotected + 0 * found.sd, best.values[m:]  # unknown where the estimate is
         return Verdict(sample, self.alarms, unprotected, inputs, memory.fit, *found)
 
@@ -228,7 +194,7 @@ class GivenDetector(Detector):
         memory, tuning, sensors = self.memory, self.tuning, self.costs.sensors
         best = memory.beam[0]
         _slide(memory.window, best.bank)
-        due = scene.age >= self._turn and (scene.age - self._turn) % HORIZON == HORIZON - 1
+        due = scene.age % HORIZON == HORIZON - 1
         if not (self._localizer and len(sensors) and due):
             return
         safe = expit(self._localizer(*extract(self.costs, scene, best, memory.window)))

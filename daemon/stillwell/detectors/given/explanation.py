@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stillwell.core.model import Floats, Indices, Mask, Model, dense
+from stillwell.core.model import Floats, Indices, Mask, dense
 from stillwell.detectors.given import priors
 from stillwell.detectors.given.algebra import whitener
 from stillwell.detectors.given.bank import Bank, spans_of
+from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.slots import SLOT, Slots, less_lies
 
 
@@ -37,7 +38,7 @@ class Explanation(NamedTuple):
         return self
 
     @classmethod
-    def start(cls, model: Model) -> "Explanation":
+    def start(cls, model: LinearModel) -> "Explanation":
         """Nothing is wrong."""
         (x, P), r = model.prior, len(model.sensors if model.tails is None else model.tails)
         bank = Bank.start(len(x), r, len(spans_of(model)), model.faults.courses.shape[1])
@@ -61,11 +62,11 @@ class Explanation(NamedTuple):
     def accuses(self, faults: Indices) -> Mask:
         return _among(faults, self.faults)
 
-    def truth(self, model: Model) -> Floats:
+    def truth(self, model: LinearModel) -> Floats:
         """Every tag at the last sample, less its lie."""
         return less_lies(self.values, self.slots, self.x, len(model.sensors))
 
-    def effects(self, model: Model) -> Floats:
+    def effects(self, model: LinearModel) -> Floats:
         """(slots, fakes): what each false state would add to each lie."""
         return np.asarray(model.forged[self.slots["fault"]] * ~self.slots["gap"][:, None])
 
@@ -93,7 +94,7 @@ class Explanation(NamedTuple):
         bank, mirror = (each.of_states(np.ones(n, bool), more - n) for each in (self.bank, self.mirror))
         return self._replace(x=x, P=P, slots=slots, bank=bank, mirror=mirror), places
 
-    def distrusting(self, model: Model, sensors: Indices) -> "Explanation":
+    def distrusting(self, model: LinearModel, sensors: Indices) -> "Explanation":
         """At a fresh start nothing shows an earlier lie, and the liars may be the majority."""
         known, _ = self.opened(sensors, -np.inf, np.maximum(1e3 * model.unit, model.faults.span)[sensors] ** 2)
         slots = known.slots.copy()
@@ -106,19 +107,6 @@ class Explanation(NamedTuple):
         which = _among(slots["fault"], faults)
         slots["gap"][which], slots["liveliness"][which] = True, 0
         return self._replace(slots=slots)
-
-    def doubting(self, faults: Indices) -> "Explanation":
-        """With these faults' sizes less certain, and with them all that was inferred from those."""
-        rows = self.sizes.start + 3 * np.flatnonzero(_among(self.slots["fault"], faults))
-        along = self.P[:, rows] / (self.P[rows, rows] + 1e-300) * priors.MISJUDGED * self.x[rows]
-        return self._replace(P=self.P + along.dot(along.T))
-
-    def forgetting(self, model: Model, states: Mask) -> "Explanation":
-        """With these of the plant's states as they were before the first sample."""
-        (which,), x, P = states.nonzero(), self.x.copy(), self.P.copy()
-        P[which] = P[:, which] = 0
-        x[which], P[np.ix_(which, which)] = model.prior[0][which], model.prior[1][np.ix_(which, which)]
-        return self._replace(x=x, P=P)
 
     def closed(self, which: Mask) -> "Explanation":
         """Without these slots, whatever their sizes."""

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stillwell.core.model import HORIZON, Floats, Scene
+from stillwell.core.model import HORIZON, Floats
 from stillwell.detectors.given.bank import SPANS
 from stillwell.detectors.given.costs import Costs
 from stillwell.detectors.given.explanation import Explanation
+from stillwell.detectors.given.terms import Scene
 
 SIGNED = HORIZON + len(SPANS) - 1  # the first this many features change sign with the readings
 FEATURES = SIGNED + 7
@@ -44,5 +45,5 @@ def extract(costs: Costs, scene: Scene, best: Explanation, window: Floats) -> Vi
     features[:, SIGNED] = np.arcsinh(costs.gains(scene, best)[0][1:, :count].max(axis=0).clip(-30, 30) / 4)
     features[:, SIGNED + 1 : SIGNED + 3] = np.log(information[[0, GRAPH_SPAN]].T + 1e-3) / 3
     features[:, SIGNED + 3] = accused
-    features[:, SIGNED + 4 :] = np.count_nonzero(accused) / count, scene.novel, costs.model.tails is None
+    features[:, SIGNED + 4 :] = np.count_nonzero(accused) / count, 0, costs.model.tails is None
     return View(features, bank.likeness(GRAPH_SPAN, slice(count)).astype(np.float32))

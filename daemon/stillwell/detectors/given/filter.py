@@ -1,4 +1,4 @@
-"""An explanation's extended Kalman filter, which is the pruned observer."""
+"""An explanation's Kalman filter, which is the pruned observer."""
 
 from math import exp
 from typing import NamedTuple
@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from stillwell.core.compiled import inner, kernel
-from stillwell.core.model import HORIZON, Faults, Floats, Indices, Linearization, Model, Scene, some
+from stillwell.core.model import HORIZON, Floats, Indices, some
 from stillwell.detectors.given import priors
 from stillwell.detectors.given.algebra import column_squares
 from stillwell.detectors.given.bank import Bank, Sensitivity, fades, followed
 from stillwell.detectors.given.explanation import Explanation
 from stillwell.detectors.given.kalman import predict_and_correct
+from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.slots import Slots, follow_slot, less_lies, moved, pattern, place
+from stillwell.detectors.given.terms import Faults, Linearization, Scene
 
-GAP = 4.0  # times its span squared: the variance of a reading that is not used
-COPIED = 0.1  # the same for the last one before a copy was recognized, which was false already
 NO_NOISE = np.empty((0, 0))
 
 
@@ -37,8 +37,8 @@ class Update(NamedTuple):
     surprise: float  # the most that another explanation could gain from this sample's outliers
 
 
-def _read(model: Model, scene: Scene, last: Explanation) -> tuple[Explanation, Floats]:
-    """The sample as an explanation takes it. Where a relation needs an unused reading, its error becomes a state."""
+def _read(model: LinearModel, scene: Scene, last: Explanation) -> Floats:
+    """The sample as an explanation takes it."""
     m, values = len(model.sensors), scene.values.copy()
     if len(last.flipped):
         values[m + last.flipped] = model.levels[:, last.flipped].sum(axis=0) - values[m + last.flipped]
@@ -46,26 +46,18 @@ def _read(model: Model, scene: Scene, last: Explanation) -> tuple[Explanation, F
         gaps = last.slots.copy()
         gaps["acts"] &= gaps["gap"]
         values[:m] = np.where(scene.used, values[:m], less_lies(last.values, gaps, last.x, m)[:m])
-        if model.relates_readings:
-            (absent,) = (~scene.used & model.faults.courses[:m].any(axis=1)).nonzero()
-            squares = model.faults.span[absent] ** 2
-            last, places = last.opened(absent, scene.time, COPIED * squares * scene.copied[absent], gap=True)
-            last = last._replace(slots=last.slots.copy())
-            last.slots["liveliness"][places] = GAP * squares
-    return last, values
+    return values
 
 
 def _expect(
-    model: Model, scene: Scene, last: Explanation, values: Floats, jumps: Jumps | None
+    model: LinearModel, scene: Scene, last: Explanation, jumps: Jumps | None
 ) -> tuple[Explanation, Slots, Floats, Floats]:
     """With a slot for each jump, and then what `moved` gives, with the jumps in it."""
     if jumps:
         last, jumped = last.opened(jumps.faults, scene.time)
     if not len(last.slots):
         return last, last.slots, last.x, NO_NOISE
-    slots, ahead, noise = moved(
-        model.faults, scene, last.slots, last.x, values, last.values, model.resting(values), model.relates_readings
-    )
+    slots, ahead, noise = moved(scene, last.slots, last.x)
     if jumps:
         ahead[last.sizes][jumped] += jumps.sizes
         noise[jumped[:, None], jumped] += jumps.covariance
@@ -75,23 +67,22 @@ def _expect(
     return last, slots, ahead, noise
 
 
-def step(model: Model, scene: Scene, last: Explanation, jumps: Jumps | None = None) -> Update:
-    """Predict, and update with one sample. Where a true reading is far from known, the linearization is iterated."""
-    (last, values), m = _read(model, scene, last), len(model.sensors)
-    last, slots, ahead, noise = _expect(model, scene, last, values, jumps)
-    before, x = less_lies(last.values if scene.age else values, last.slots, last.x, m), ahead
-    for _ in range(2 if model.relates_readings and len(slots) and (jumps or some(slots["gap"])) else 1):
-        plant = model.linearize(scene, less_lies(values, slots, x, m), before)
-        likelihood, surprise, x, P, volatility, F, H, whiten, gain, white, raw_whiten, raw_white = predict_and_correct(
-            model.faults.moves, m, plant, last, slots, ahead, noise, x, scene.novel
-        )
+def step(model: LinearModel, scene: Scene, last: Explanation, jumps: Jumps | None = None) -> Update:
+    """Predict, and update with one sample."""
+    values, m = _read(model, scene, last), len(model.sensors)
+    last, slots, ahead, noise = _expect(model, scene, last, jumps)
+    before = less_lies(last.values if scene.age else values, last.slots, last.x, m)
+    plant = model.linearize(scene, less_lies(values, slots, ahead, m), before)
+    likelihood, surprise, x, P, volatility, F, H, whiten, gain, white, raw_whiten, raw_white = predict_and_correct(
+        model.faults.moves, m, plant, last, slots, ahead, noise
+    )
     weight = last.weight + likelihood - priors.FLIPPED * len(last.flipped)
     after = Explanation(weight, x, P, slots, last.flipped, values, volatility, last.bank, last.mirror, last.concert)
     sensitivity = Sensitivity(F, H, plant.now, plant.before, whiten, gain, white)
     return Update(after, plant, sensitivity, (raw_whiten, raw_white), surprise)
 
 
-def aged(model: Model, scene: Scene, last: Explanation, count: int) -> Explanation:
+def aged(model: LinearModel, scene: Scene, last: Explanation, count: int) -> Explanation:
     """After so many more samples with no readings. Its means stay, and each variance grows as it would by itself."""
     plant, x, P, n = model.linearize(scene, last.values, last.values), last.x.copy(), last.P.copy(), last.sizes.start
     steps = np.sqrt(1 / np.maximum(1 - plant.A.diagonal() ** 2, 1 / count))
@@ -144,7 +135,7 @@ def _follow_slots(faults: Faults, scene: Scene, after: Explanation, step: Sensit
     return slots, _follow_concert(after.concert, together, step.innovation), fade
 
 
-def finish(model: Model, scene: Scene, update: Update) -> Explanation:
+def finish(model: LinearModel, scene: Scene, update: Update) -> Explanation:
     """The explanation with its bank and its slots brought up to date."""
     after, sensitivity, faults = update.after, update.sensitivity, model.faults
     bank = Bank(*followed(after.bank, sensitivity, faults.moves, faults.courses, fades(after.bank.score.shape)))

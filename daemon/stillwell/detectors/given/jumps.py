@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stillwell.core.compiled import kernel
-from stillwell.core.model import HORIZON, Floats, Indices, Linearization, Model, Scene, some
+from stillwell.core.model import HORIZON, Floats, Indices, some
 from stillwell.detectors.given import priors
 from stillwell.detectors.given.algebra import product
 from stillwell.detectors.given.bank import jump_evidence
@@ -13,6 +13,7 @@ from stillwell.detectors.given.costs import Costs
 from stillwell.detectors.given.creeps import HOPE, shifted
 from stillwell.detectors.given.explanation import Explanation
 from stillwell.detectors.given.filter import Jumps, Update, step
+from stillwell.detectors.given.terms import Linearization, Scene
 
 
 @kernel
@@ -44,15 +45,13 @@ def jumps(costs: Costs, scene: Scene, last: Explanation, plain: Update, rivals: 
     (hopeful,) = np.where(costs.under_way(last), gains > 0, (gains > -HOPE) & (shown > priors.REVISION)).nonzero()
     tried: set[frozenset[int]] = set()
     for first in hopeful[np.argsort((prices - shown)[hopeful])][:rivals].tolist():
-        chosen, cost = _select(costs, scene, effects, white, prices, first)
+        chosen, cost = _select(costs, effects, white, prices, first)
         if frozenset(chosen) not in tried:
             tried.add(frozenset(chosen))
             yield from _branch(costs, scene, last.costing(cost), chosen, effects[:, chosen], white)
 
 
-def _select(
-    costs: Costs, scene: Scene, effects: Floats, white: Floats, prices: Floats, which: int
-) -> tuple[list[int], float]:
+def _select(costs: Costs, effects: Floats, white: Floats, prices: Floats, which: int) -> tuple[list[int], float]:
     chosen, total = [], 0.0
     whole, is_lie = np.vecdot(effects.T, effects.T), costs.is_lie
     while True:
@@ -60,7 +59,7 @@ def _select(
         total += prices[which]
         along = effects[:, which] / np.linalg.norm(effects[:, which])
         effects, kind = effects - np.outer(along, along.dot(effects)), is_lie == is_lie[which]
-        further = costs.further(scene, float(np.count_nonzero(kind[chosen])), int(np.count_nonzero(kind)))[0]
+        further = costs.further(float(np.count_nonzero(kind[chosen])), int(np.count_nonzero(kind)))[0]
         prices, left = np.where(kind, np.minimum(prices, further), prices), np.vecdot(effects.T, effects.T)
         gains = jump_evidence(effects, white, costs.vague) * (left > 1e-9 * whole) - prices
         if gains[which := int(gains.argmax())] <= 0:
@@ -79,29 +78,16 @@ def _branch(
     were = np.bincount(last.slots["fault"], last.x[last.sizes] * ~last.slots["gap"], len(courses))[faults]
     violence = np.abs(sizes / model.faults.floor[faults])[faults >= len(model.sensors)] / priors.VIOLENT
     last = last.costing(len(chosen) / 2 + float(np.log1p(violence**3).sum()))
-    anew = np.count_nonzero(were[np.isinf(model.faults.gradual_floor[faults])])  # such a lie has no revisions
-    yield step(model, scene, last.costing(priors.LIE * int(anew)), Jumps(faults, sizes, covariance))
+    yield step(model, scene, last, Jumps(faults, sizes, covariance))
 
     if some(over := np.abs(were + sizes) < np.abs(were) * 0.8):  # a fault that has ended has no new size to explain
         rest = Jumps(faults[~over], sizes[~over], covariance[~over][:, ~over])
         yield step(model, scene, last.ending(faults[over]), rest)
-        if model.relates_readings:  # the relations were far from familiar while it lasted
-            yield step(model, scene, last.doubting(faults[over]).ending(faults[over]), rest)
     elif len(faults) == 1 and not were[0] and scene.age > HORIZON:  # it may be the end of one that had crept in
         ratios = last.bank.ratios(-sizes, np.array(chosen))[:, 0]
         if ratios[span := int(ratios[1:].argmax()) + 1] > -HOPE:
             crept = shifted(model, scene, last, span, np.array(chosen), -sizes, 25 * inverse)
             yield step(model, scene, crept.ending(faults).costing(priors.UNNOTICED - ratios[span]))
-
-
-def ends(model: Model, scene: Scene, last: Explanation, plain: Update) -> Iterator[Update]:
-    """A lie that moves with its reading can take in its own end without surprise, and go on at a new size."""
-    if not (model.relates_readings and len(last.slots)):
-        return
-    before, now = last.x[last.sizes], plain.after.x[plain.after.sizes][: len(last.slots)]
-    shrunk = (np.abs(now) < np.abs(before) / 2) & (np.abs(before) > model.faults.floor[last.slots["fault"]])
-    if len(faults := last.slots["fault"][shrunk & ~last.slots["gap"]]):
-        yield step(model, scene, last.doubting(faults).ending(faults).costing(priors.REVISION))
 
 
 def flips(costs: Costs, scene: Scene, last: Explanation, plain: Update) -> Iterator[Explanation]:
@@ -112,8 +98,7 @@ def flips(costs: Costs, scene: Scene, last: Explanation, plain: Update) -> Itera
     if white.dot(white) < len(white) + 2 * priors.STATUS:
         return
     now, before, flipped = plain.after.truth(model), last.truth(model), set(last.flipped.tolist())
-    worst = np.argsort(-np.abs(white))[:3] if model.relates_readings else slice(None)
-    near, others, misfits = np.asarray(model.faults.near[m:][worst].any(axis=0)), {}, {}
+    near, others, misfits = np.asarray(model.faults.near[m:].any(axis=0)), {}, {}
     for which in model.faults.statuses.tolist():
         if (near[m + which] or which in flipped) and not scene.doubt[which]:
             others[which] = now.copy()
@@ -125,6 +110,4 @@ def flips(costs: Costs, scene: Scene, last: Explanation, plain: Update) -> Itera
     beside = np.asarray(model.neighbours[lying].any(axis=0))
     for which in {*sorted(misfits, key=misfits.__getitem__)[:1], *(misfits.keys() & flipped)}:
         cost = priors.STATUS_AGAIN if beside[m + which] or which in flipped else priors.STATUS
-        if which not in flipped and (scene.novel or model.is_novel(others[which], before, np.zeros(m))):
-            cost += priors.NOVELTY
         yield last._replace(flipped=np.array(sorted(flipped ^ {which}), np.intp)).costing(cost)

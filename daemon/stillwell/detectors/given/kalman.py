@@ -5,11 +5,12 @@ from math import exp, inf, log, sqrt
 import numpy as np
 
 from stillwell.core.compiled import inner, kernel
-from stillwell.core.model import Floats, Indices, Linearization
+from stillwell.core.model import Floats, Indices
 from stillwell.detectors.given import priors
 from stillwell.detectors.given.algebra import add_product, column_squares, product, transposed, whitener
 from stillwell.detectors.given.explanation import Explanation
 from stillwell.detectors.given.slots import Slots, pattern, place
+from stillwell.detectors.given.terms import Linearization
 
 
 @inner
@@ -82,11 +83,11 @@ def _observe(
 @inner
 def _allow_for_outliers(
     plant: Linearization, H: Floats, P: Floats, HP: Floats, S: Floats, whiten: Floats, white: Floats,
-    volatility: Floats, novel: bool,
+    volatility: Floats,
 ) -> tuple[bool, float, float]:  # fmt: skip
     """Widen an outlier's own noise to fit it, in the covariances and the volatility, at the cost of a power law.
 
-    The first states are the residuals' own. In a `novel` mode that is free, and the noise stays wide.
+    The first states are the residuals' own.
     Gives whether there was any, that cost, and the surprise.
     """
     precision, pull = column_squares(whiten), np.dot(white, whiten)
@@ -99,22 +100,21 @@ def _allow_for_outliers(
             S[i, i] += extra
             P[i, i] += extra * H[i, i] * plant.lasting[i]
             HP[i, i] += extra * H[i, i] * plant.lasting[i]
-            penalty += 0 if novel else plant.tails[i] * log(excess) / 2
+            penalty += plant.tails[i] * log(excess) / 2
         surprise += (log(excess) + core) / 2 if square > 4 else 0
-        grown = volatility[i] * exp(priors.VOLATILITY * (core - 1)) * (excess if novel else 1)
-        volatility[i] = min(max(grown, 1.0), 1e10 if novel else priors.MOST_VOLATILE)
+        grown = volatility[i] * exp(priors.VOLATILITY * (core - 1))
+        volatility[i] = min(max(grown, 1.0), priors.MOST_VOLATILE)
     return found, penalty, penalty + surprise
 
 
 @kernel
 def predict_and_correct(
     moves: Indices, m: int, plant: Linearization, last: Explanation, slots: Slots, ahead: Floats, noise: Floats,
-    point: Floats, novel: bool,
 ) -> tuple[float, float, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]:  # fmt: skip
     """`slots`, `ahead` and `noise` are as `moved` gives them."""
     F = _transition(moves, plant.A, slots)
     x, P = _predict(moves, m, plant, F, last, slots, ahead, noise)
-    H, innovation = _observe(m, plant, last, slots, point, x)
+    H, innovation = _observe(m, plant, last, slots, ahead, x)
     heavy, volatility, r = len(plant.tails) == len(H), last.volatility.copy(), len(H)
     for i in range(r if heavy else 0):
         P[i, i] += plant.Q[i, i] * H[i, i] * (volatility[i] - 1)
@@ -128,7 +128,7 @@ def predict_and_correct(
     white = raw_white = np.dot(whiten, innovation)
     penalty, surprise = 0.0, inf
     if heavy:
-        found, penalty, surprise = _allow_for_outliers(plant, H, P, HP, S, whiten, white, volatility, novel)
+        found, penalty, surprise = _allow_for_outliers(plant, H, P, HP, S, whiten, white, volatility)
         if found:
             whiten = whitener(S)
             white = np.dot(whiten, innovation)

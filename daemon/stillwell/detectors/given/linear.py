@@ -9,8 +9,9 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from stillwell.core.compiled import inner, kernel
-from stillwell.core.model import HORIZON, Faults, Floats, Indices, Linearization, Mask, Model, Scene, dense, some
+from stillwell.core.model import HORIZON, Floats, Indices, Mask, Model, dense, some
 from stillwell.detectors.given import priors
+from stillwell.detectors.given.terms import Faults, Linearization, Scene
 
 DIFFUSE = 1e8  # variance of a state that nothing has measured yet, in its noise units squared
 SPAN = 200  # noise units, which stand in for a sensor's usual range
@@ -118,6 +119,32 @@ class LinearModel(Model):
     fitted: bool = False
 
     @cached_property
+    def plausible(self) -> Floats:
+        """The limits, less what no instrument that reads the usual values could."""
+        reach = np.full(len(self.tags), np.inf)
+        reach[: len(self.sensors)] = priors.IMPOSSIBLE * (self.span + np.abs(self.usual[: len(self.sensors)]) + 1)
+        return self.limits.clip(-reach, reach)
+
+    @cached_property
+    def neighbours(self) -> Mask:
+        """(tags, tags): whether some change of the plant involves both."""
+        near = self.faults.near.astype(np.float32)
+        return np.asarray(near.T @ near > 0)
+
+    @cached_property
+    def forged(self) -> Floats:
+        """(faults, fakes)"""
+        return dense(self.faults.courses[:, self.faults.fakes])
+
+    @property
+    def span(self) -> Floats:
+        return self.faults.span
+
+    def witnesses(self, tag: int) -> Indices:
+        near = self.faults.near
+        return np.setdiff1d(near[near[:, tag]].nonzero()[1], [tag])
+
+    @cached_property
     def critical_states(self) -> Mask:
         return np.asarray((self.critical != 0).any(axis=0))
 
@@ -143,10 +170,12 @@ class LinearModel(Model):
 
     @cached_property
     def least_variance(self) -> Floats:
+        """Of each state, when every sensor is honest and present."""
         return np.abs(self.steady.after.diagonal())
 
     @cached_property
     def unknown_variance(self) -> Floats:
+        """Of each state, beyond which its estimate says nothing."""
         unknown = self.prior[1].diagonal() / DIFFUSE**0.5
         return np.where(unknown > self.least_variance, unknown, np.inf)
 
@@ -216,9 +245,7 @@ class LinearModel(Model):
             courses,
             np.flatnonzero(np.count_nonzero(courses[:m], axis=0) > 1),
             dense(cost),
-            np.zeros(len(floor), bool),
             statuses,
-            floor,
             floor,
             SPAN * self.unit,
             np.ascontiguousarray(np.vstack([np.eye(m, len(self.tags)) > 0, around])),
@@ -226,6 +253,7 @@ class LinearModel(Model):
 
     @cached_property
     def tails(self) -> Floats | None:
+        """Each residual's tail index. With None the noise is Gaussian, and its level is known."""
         return np.full(len(self.sensors), priors.FITTED_TAIL) if self.fitted else None
 
     @property
@@ -245,6 +273,7 @@ class LinearModel(Model):
         return Linearization(A, offset, Q, np.zeros(m), C, R, now, 0 * now, tails, np.full(m, 0.5))
 
     def linearize(self, scene: Scene, now: Floats, before: Floats) -> Linearization:
+        """About these values of every tag, which an explanation takes for the truth."""
         fixed, m = self._fixed, len(self.sensors)
         drive, Q, residual, H, R, slopes = _linearize(self._matrices, fixed.now, scene, now, before)
         if self.regimes and some(active := self.regimes.active(before[m:], now[m:])):
@@ -257,10 +286,11 @@ class LinearModel(Model):
         return np.asarray(rates[self.faults.moves] ** 2 * (self.faults.moves >= 0)[:, None])
 
     def tolerance(self, x: Floats, inputs: Floats) -> Floats:
+        """For each fault, the size that the model's own errors may give it."""
         return np.asarray(priors.MODEL_ERROR * np.sqrt(self._rates.dot(np.append(x[: len(self.A)], inputs) ** 2)))
 
     def trusting(self, states: Floats, scene: Scene, before: Floats) -> Floats:
-        """The settled filter, from a least-squares start."""
+        """The next states by the settled filter, which believes every reading, from a least-squares start."""
         if scene.age:
             return _trusting(self._matrices, states, scene.values, before)
         gain = dense(np.linalg.pinv(self.C / self.unit[:, None]) / self.unit)

@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillwell.core.compiled import inner, kernel
-from stillwell.core.model import Floats, Mask, Model, Scene
+from stillwell.core.model import Floats, Mask
 from stillwell.detectors.given import priors
 from stillwell.detectors.given.bank import spans_of
 from stillwell.detectors.given.creeps import shifted
 from stillwell.detectors.given.explanation import Explanation
+from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.slots import place
+from stillwell.detectors.given.terms import Scene
 
 MOST = 3  # mirrors of one explanation, each for another state
 CALM = 0.6  # a lie that is further than this share of its size from its smoothed course has no mirror
@@ -118,7 +120,7 @@ def _weighed(forged: Floats, floors: Floats, parent: Explanation) -> tuple[Swaps
     return swaps, cleared, most
 
 
-def mirrors(model: Model, scene: Scene, parent: Explanation, reach: float) -> Iterator[Explanation]:
+def mirrors(model: LinearModel, scene: Scene, parent: Explanation, reach: float) -> Iterator[Explanation]:
     """The likeliest, unless they are more than `reach` behind their parent."""
     if not (len(parent.slots) and len(model.faults.fakes)):
         return

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillwell.core.compiled import inner, kernel
-from stillwell.core.model import Faults, Floats, Mask, Model, Scene
+from stillwell.core.model import Floats, Mask
 from stillwell.detectors.given import priors
 from stillwell.detectors.given.bank import Bank
 from stillwell.detectors.given.explanation import Explanation
-from stillwell.detectors.given.slots import Slots, floor_of, less_lies, place
+from stillwell.detectors.given.linear import LinearModel
+from stillwell.detectors.given.slots import Slots, floor_of
+from stillwell.detectors.given.terms import Faults, Scene
 
 CREDIBLE = 0.05  # the chance from which a rival's trouble lowers the quality
 TOGETHER = 2.0  # times the excess that independent residuals would pass as rarely as a lie begins
@@ -32,7 +34,6 @@ BELIEF = np.dtype(  # of all explanations, about one tag
         ("lying", float),
         ("onset", float),
         ("copied", bool),
-        ("broken", bool),  # it is part of a broken switching rule
         ("disputed", bool),  # some credible explanation has trouble there
     ]
 )
@@ -48,33 +49,13 @@ class Posterior(NamedTuple):
     tags: NDArray[Any]  # a BELIEF for each
 
 
-@inner
-def true_readings(explanation: Explanation, means: Floats, variances: Floats) -> None:
-    """Fill in each sensor's reading less its lie, and the variance of that."""
-    x, slots = explanation.x, explanation.slots
-    truth = less_lies(explanation.values, slots, x, len(means))
-    for i in range(len(means)):
-        means[i], variances[i] = truth[i], 0
-    for k, slot in enumerate(slots):
-        for other, its in enumerate(slots):
-            if slot["fault"] == its["fault"] < len(means) and slot["acts"] and its["acts"]:
-                variances[slot["fault"]] += explanation.P[place(x, slots, k), place(x, slots, other)]
-    for i in range(len(means)):
-        variances[i] = abs(variances[i])
-
-
 @kernel
-def _hear(
-    faults: Faults, scene: Scene, each: Explanation, relates_readings: bool, posterior: Posterior, k: int
-) -> None:
+def _hear(faults: Faults, scene: Scene, each: Explanation, posterior: Posterior, k: int) -> None:
     """Fill in one explanation's row. The last that is heard has its way with the onsets."""
     m, claims = len(faults.span), posterior.claims[k]
     posterior.chances[k] = exp(each.weight)
-    if relates_readings:
-        true_readings(each, posterior.means[k], posterior.variances[k])
-    else:
-        for i in range(posterior.means.shape[1]):
-            posterior.means[k, i], posterior.variances[k, i] = each.x[i], abs(each.P[i, i])
+    for i in range(posterior.means.shape[1]):
+        posterior.means[k, i], posterior.variances[k, i] = each.x[i], abs(each.P[i, i])
     for slot in each.slots:
         if slot["gap"]:
             continue
@@ -86,7 +67,7 @@ def _hear(
         for tag in range(len(claims) if matters else 0):
             if faults.near[fault, tag]:
                 posterior.tags[tag]["onset"] = slot["onset"]
-                claims[tag]["changed"] |= fault >= m and not faults.habitual[fault]
+                claims[tag]["changed"] |= fault >= m
     for status in each.flipped:
         claims[m + status]["material"] = claims[m + status]["present"] = True
 
@@ -110,7 +91,7 @@ def _slight_lies(floors: Floats, bank: Bank, slots: Slots, claims: NDArray[Any],
 
 @kernel
 def _pool(
-    floors: Floats, scene: Scene, bank: Bank, slots: Slots, gaussian: bool, copied_for: Floats, broken: Mask,
+    floors: Floats, scene: Scene, bank: Bank, slots: Slots, gaussian: bool, copied_for: Floats,
     posterior: Posterior,
 ) -> None:  # fmt: skip
     m, chances, total = len(copied_for), posterior.chances, 0.0
@@ -121,28 +102,27 @@ def _pool(
     for k in range(len(chances)):
         chances[k] /= total
     for i, tag in enumerate(posterior.tags):
-        tag["copied"], tag["broken"] = i < m and scene.copied[i], broken[i]
+        tag["copied"] = i < m and scene.copied[i]
         if i < m:
             tag["onset"] = min(tag["onset"], scene.time - copied_for[i] * scene.period_s)
         for k, chance in enumerate(chances):
             claim = posterior.claims[k, i]
             claim["material"] |= tag["copied"]
-            claim["changed"] |= tag["broken"]
             tag["accused"] += chance * claim["accused"]
             tag["suspect"] += chance * (claim["present"] or tag["copied"])
             tag["lying"] += chance * claim["material"]
             tag["disputed"] |= chance > CREDIBLE and (claim["material"] or claim["changed"])
 
 
-def weigh(model: Model, scene: Scene, beam: Sequence[Explanation], copied_for: Floats, broken: Mask) -> Posterior:
+def weigh(model: LinearModel, scene: Scene, beam: Sequence[Explanation], copied_for: Floats) -> Posterior:
     """`copied_for` is the samples for which each sensor has been a copy."""
     count, tags, states, best = len(beam), len(model.tags), len(model.states), beam[0]
     means, variances = np.empty((count, states)), np.empty((count, states))
     posterior = Posterior(np.empty(count), np.zeros((count, tags), CLAIM), means, variances, np.zeros(tags, BELIEF))
     posterior.tags["onset"] = scene.time
     for k in reversed(range(count)):
-        _hear(model.faults, scene, beam[k], model.relates_readings, posterior, k)
-    _pool(model.faults.floor, scene, best.bank, best.slots, model.tails is None, copied_for, broken, posterior)
+        _hear(model.faults, scene, beam[k], posterior, k)
+    _pool(model.faults.floor, scene, best.bank, best.slots, model.tails is None, copied_for, posterior)
     return posterior
 
 

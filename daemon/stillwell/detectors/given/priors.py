@@ -3,12 +3,11 @@
 # What it costs for a fault to begin.
 LIE = 14.0  # for one sensor in one sample: about once in a million
 CHANGE = 17.0  # a change of the plant that moves the readings just as one lie would is rarer than a bad sensor
-BURST = 13.0  # a change in how fast a level moves is commoner than a lie, as a burst or a new demand makes one
 VIOLENT = 10.0  # floors, beyond which the chance of a sudden change falls with its cube; a lie may have any size
 FURTHER = 3.0  # for one more fault from about the same onset, besides the log of the odds against picking that one
 ENTANGLED = 7.0  # added to that for a lie on real data, whose honest misfits come several at a time
 CONCERT = 2.0  # added if every sensor of a state tells one lie
-NOVELTY = 10.0  # added while the plant is run in a new way, which explains a misfit far better
+NOVELTY = 10.0  # added for a lie beside a change of the plant, which explains a misfit far better
 STATUS = 14.0  # for a status to be false
 STATUS_AGAIN = 4.0  # the same beside a sensor that is lying, or for it to be true again
 FLIPPED = 2.0  # for each sample in which it is false: a weaker sign than this is only a loose relation
@@ -27,16 +26,10 @@ TURNING = 1e-3  # the variance that it adds to the fault's rate, as a share of w
 LEARNING = 0.15  # per sample: how fast that variance follows the surprises
 CONCERT_CALMEST, CONCERT_TURNING, CONCERT_LEARNING = 0.02, 0.02, 0.3  # the same three for what all lies do together
 SMOOTHEST, SUDDEN = 1 / 128, 16.0  # a lie's course follows its size at least so fast, and at once by so many floors
-SCALING = 0.3  # the largest error of scale that a lie is expected to follow
-MISJUDGED = 0.25  # the share by which a fault may turn out to have been misjudged, when it ends
 FADED = 2.0  # the recent mean square of a fault's size, in its own sd, under which it has ended
 SLOWEST_LIE_S = 86_400  # the longest time constant of a lie; slower change is followed, and not accused
-REMEMBERED_S = 30 * 3600  # after which a learned plant has wandered too far for a fault to rest on its onset alone
-SUPPORT = 3.0  # the evidence that the present readings must then give it
-BROKEN_S = 10 * 3600  # for which a switching rule stays broken, as it may not be tested again for a whole cycle
-COINCIDENCE = 25.0  # the cost of an honest sensor's repeating itself for as long as a frozen one must
 
-# What matters. A learned plant takes its floors from its history.
+# What matters.
 SMALLEST_LIE = 0.5  # noise units, on a given model
 SMALLEST_CHANGE = 1.0  # sd of a step's process noise
 MODEL_ERROR = 0.12  # of its rates, if a model is seen to be inexact from the start: 4 times a usual 3%
@@ -50,9 +43,4 @@ IMPOSSIBLE = 1e5  # times its usual size and range, beyond which a reading is an
 CORE = 3.0  # sd, out to which it is Gaussian; a power law takes over from there
 FITTED_TAIL = 4.0  # that law's index, where the history is not at hand to measure it
 VOLATILITY = 1 / 12  # per sample: how fast a residual's variance follows its recent size
-MOST_VOLATILE = 30.0  # the largest factor that this gives, outside a new mode
-LEVERAGE_POWER = 2.5  # a relation's misfit grows as the leverage to this power, once it is beyond the history's
-HIDDEN_MISFIT = 0.1  # the share of white noise that grows so too; the rest is the instruments' own
-STRAYED = 0.25  # of its history's range: a level so far beyond that is in a new mode
-WIDEST = 12.0  # the log of the largest factor by which an operating point widens it
-WANDER_MEMORY_S = 30 * 86_400  # a relation's wander is a random walk over shorter times than this
+MOST_VOLATILE = 30.0  # the largest factor that this gives

@@ -1,4 +1,4 @@
-"""Turns a sample into what every explanation is given: inputs bridged over gaps, and how familiar it all is."""
+"""Turns a sample into what every explanation is given, with the inputs bridged over gaps."""
 
 from dataclasses import dataclass
 from math import isnan, sqrt
@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillwell.core.compiled import inner, kernel
-from stillwell.core.model import HORIZON, Floats, Mask, Model, Scene, some
+from stillwell.core.model import HORIZON, Floats, Mask, some
 from stillwell.core.values import Codes, Sample
 from stillwell.detectors.given import priors
 from stillwell.detectors.given.explanation import Explanation
-from stillwell.detectors.given.posterior import true_readings
+from stillwell.detectors.given.linear import LinearModel
+from stillwell.detectors.given.terms import Scene
 
 LONGEST_ERROR = 64  # samples over which a held input's error is taken to grow
 MEMORY = 1000  # samples over which the inputs' liveliness is remembered
@@ -68,53 +69,31 @@ def _take(
     return values, used, doubt, doubt_before
 
 
-@kernel
-def _believed(values: Floats, used: Mask, best: Explanation, least_variance: Floats) -> tuple[Floats, Floats, Floats]:
-    """The values as the last sample's `best` explanation would correct them, its truth, and the sd of that."""
-    believed, truth, sd = values.copy(), np.empty(len(used)), np.empty(len(used))
-    true_readings(best, truth, sd)
-    for i in range(len(used)):
-        believed[i] = values[i] + truth[i] - best.values[i] if used[i] else truth[i]
-        sd[i] = sqrt(sd[i]) if sd[i] > 1e-6 * least_variance[i] else 0
-    return believed, truth, sd
-
-
 @dataclass(slots=True)
 class Context:
     inputs: NDArray[Any]
-    widening: Floats
     tolerance: Floats
     inexact: bool = False
-    novel: bool = False  # at the last sample
     age: int = 0
 
     @classmethod
-    def start(cls, model: Model) -> "Context":
+    def start(cls, model: LinearModel) -> "Context":
         inputs = np.zeros(len(model.inputs), HELD)
         inputs["value"], inputs["analogue"] = model.usual[len(model.sensors) :], np.isnan(model.levels[0])
         inputs["gap"], inputs["changes"] = np.inf, 1
-        return cls(inputs, np.empty(0), np.zeros(len(model.faults.floor)))
+        return cls(inputs, np.zeros(len(model.faults.floor)))
 
 
-def set_scene(model: Model, context: Context, sample: Sample, copied: Mask, best: Explanation) -> Scene:
+def set_scene(model: LinearModel, context: Context, sample: Sample, copied: Mask) -> Scene:
     values, used, doubt, doubt_before = _take(context.inputs, sample.values, sample.status, sample.variance, copied)
-    was_novel = context.novel
-    if model.relates_readings:
-        believed, truth, sd = _believed(values, used, best, model.least_variance)
-        context.novel = model.is_novel(believed, truth, sd)
-        if not context.age:
-            context.widening = model.widening(believed, believed)
     return Scene(
         float(sample.time), float(model.period_s), context.age, values, copied, used, sample.variance[: len(used)],
-        doubt, doubt_before, was_novel or context.novel, context.widening, context.inexact, context.tolerance,
+        doubt, doubt_before, context.inexact, context.tolerance,
     )  # fmt: skip
 
 
-def follow(model: Model, context: Context, scene: Scene, last: Explanation, best: Explanation) -> None:
-    """Take in the best explanations of the sample before, and of this one."""
-    if model.relates_readings:
-        now = best.truth(model)
-        context.widening = model.widening(now, last.truth(model) if context.age else now)
+def follow(model: LinearModel, context: Context, scene: Scene, best: Explanation) -> None:
+    """Take in the best explanation of this sample."""
     context.age += 1
     # A change that was there from the start is an error of the model. From then on, its like is no cause for alarm.
     if len(best.slots) and not context.inexact:

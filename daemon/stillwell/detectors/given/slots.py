@@ -3,21 +3,22 @@
 The filter's state is the plant's x, then three numbers for each slot: its size, its size a sample ago, and its rate.
 """
 
-from math import exp, isinf
+from math import exp
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stillwell.core.compiled import inner, kernel
-from stillwell.core.model import HORIZON, Faults, Floats, Mask, Scene
+from stillwell.core.model import HORIZON, Floats
 from stillwell.detectors.given import priors
+from stillwell.detectors.given.terms import Faults, Scene
 
 SLOT = np.dtype(
     [
         ("fault", np.intp),
         ("gap", bool),  # its size starts afresh in each sample: it stands for an unused reading, or has just ended
-        ("acts", bool),  # on the last sample; a stopped flow hides a wrong scale
+        ("acts", bool),  # on the last sample
         ("inherited", bool),  # from an alarm that stood at start-up, and neither confirmed nor cleared since
         ("onset", float),  # seconds since 1970
         ("found", float),  # when it joined the explanation; later than the onset if it crept in
@@ -41,14 +42,7 @@ def place(x: Floats, slots: Slots, k: int) -> int:
 @inner
 def floor_of(faults: Faults, scene: Scene, slot: Slot) -> float:
     """The size at which the fault matters."""
-    floors = faults.gradual_floor if slot["onset"] < slot["found"] else faults.floor
-    return float(max(floors[slot["fault"]], scene.tolerance[slot["fault"]]))
-
-
-@inner
-def is_steady(faults: Faults, slot: Slot) -> bool:
-    """Only a plain offset can be held against a sensor with no lasting witness. Anything more may be the plant."""
-    return isinf(faults.gradual_floor[slot["fault"]])
+    return float(max(faults.floor[slot["fault"]], scene.tolerance[slot["fault"]]))
 
 
 @kernel
@@ -76,24 +70,14 @@ def pattern(slots: Slots, x: Floats, m: int) -> Floats:
 
 
 @kernel
-def moved(
-    faults: Faults, scene: Scene, last: Slots, x: Floats, values: Floats, before: Floats, resting: Mask, scales: bool
-) -> tuple[Slots, Floats, Floats]:
-    """The slots at this sample, `x` with their predicted sizes, and the covariance that the sample adds to those.
-
-    If it `scales`, a lie may be a wrong scale, and then moves with the reading.
-    """
+def moved(scene: Scene, last: Slots, x: Floats) -> tuple[Slots, Floats, Floats]:
+    """The slots at this sample, `x` with their predicted sizes, and the covariance that the sample adds to those."""
     slots, ahead, noise = last.copy(), x.copy(), np.zeros((len(last), len(last)))
     for k, slot in enumerate(slots):
-        size, fault = place(x, slots, k), slot["fault"]
+        size = place(x, slots, k)
         ahead[size], noise[k, k] = 0 if slot["gap"] else x[size] + x[size + 2], slot["liveliness"]
         if slot["inherited"] and not scene.age:
             slot["onset"] = slot["found"] = scene.time - scene.period_s
-        if scales and fault < len(resting):
-            slot["acts"] = slot["gap"] or not resting[fault]
-            if slot["acts"] and last[k]["acts"] and not is_steady(faults, slot):
-                share = abs(ahead[size]) / (max(abs(values[fault]), abs(before[fault])) + 1e-100)
-                noise[k, k] += (min(share, priors.SCALING) * (values[fault] - before[fault])) ** 2
     return slots, ahead, noise
 
 
@@ -109,7 +93,7 @@ def follow_slot(
         slot["liveliness"] = 0
     elif shows:
         surprise = min(score**2 / precision, priors.CORE**2)
-        grown = 0 if is_steady(faults, slot) else slot["liveliness"] * exp(priors.LEARNING * (surprise - 1.2))
+        grown = slot["liveliness"] * exp(priors.LEARNING * (surprise - 1.2))
         far_too_lively = surprise < 1e-4
         slot["liveliness"] = max(grown / 10 if far_too_lively else grown, priors.CALMEST / precision)
     slot["inherited"] = slot["inherited"] and variance > 4 * floor**2

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stillwell.core.model import HORIZON, Model, Scene, some
+from stillwell.core.model import HORIZON, some
 from stillwell.detectors.given import priors
 from stillwell.detectors.given.costs import Costs
 from stillwell.detectors.given.creeps import creeps
 from stillwell.detectors.given.explanation import Explanation
 from stillwell.detectors.given.filter import Update, finish, step
-from stillwell.detectors.given.jumps import ends, flips, jumps
+from stillwell.detectors.given.jumps import flips, jumps
+from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.mirrors import mirrors
+from stillwell.detectors.given.terms import Scene
 
 BEAM = 5  # explanations that are kept
 REACH = 10.0  # nats behind the best, beyond which one is dropped
@@ -25,7 +27,7 @@ def track(costs: Costs, scene: Scene, beam: Sequence[Explanation]) -> list[Expla
         if len(last.slots) and some(scene.copied):  # a copy says nothing of the truth, whatever lie came before
             last = last.ending(np.flatnonzero(scene.copied))
         plain = step(model, scene, last)
-        updates += [plain, *jumps(costs, scene, last, plain, 1 if rank else RIVALS), *ends(model, scene, last, plain)]
+        updates += [plain, *jumps(costs, scene, last, plain, 1 if rank else RIVALS)]
         for other in flips(costs, scene, last, plain):
             flipped = step(model, scene, other)
             updates += [flipped, *jumps(costs, scene, other, flipped, 1)]
@@ -35,36 +37,17 @@ def track(costs: Costs, scene: Scene, beam: Sequence[Explanation]) -> list[Expla
         updates.append(step(model, scene, over.costing(priors.REVISION)))
     found: list[Explanation] = []
     for rank, k in enumerate(_survivors([update.after for update in updates])):
-        explanation = _released(model, scene, finish(model, scene, updates[k]), updates[k])
+        explanation = _released(finish(model, scene, updates[k]))
         found += creeps(costs, scene, explanation, 1 if rank else RIVALS)
     return best_of(found)
 
 
-def _released(model: Model, scene: Scene, explanation: Explanation, update: Update) -> Explanation:
-    """Without the faults that have faded, that only cancel each other, or that the readings no longer show."""
-    slots, plant = explanation.slots, update.plant
-    if not len(slots):
-        return explanation
-    if some(faded := (slots["presence"] < priors.FADED) & ~slots["gap"]):
+def _released(explanation: Explanation) -> Explanation:
+    """Without the faults that have faded."""
+    slots = explanation.slots
+    if len(slots) and some(faded := (slots["presence"] < priors.FADED) & ~slots["gap"]):
         return explanation.cleared(faded)
-    if not model.relates_readings:
-        return explanation
-    sizes = explanation.x[explanation.sizes] * (slots["acts"] & ~slots["gap"])
-    effects = (plant.now + plant.before)[:, slots["fault"]] * sizes
-    seen = update.sensitivity.whiten.dot(effects)
-    gram = seen.T.dot(seen)
-    alone = gram.diagonal()
-    if some(idle := (alone + alone[:, None] + 2 * gram < np.minimum(alone, alone[:, None]) / 4).any(axis=0)):
-        return explanation.ending(slots["fault"][idle])
-    if scene.age % (HORIZON // 2) or not plant.H[effects.any(axis=1)].any(axis=1).all():
-        return explanation
-    # What a fresh start would make of each, from these residuals alone. The wander may have been misled, or gone far.
-    weighed = np.linalg.solve(plant.H.dot(model.prior[1]).dot(plant.H.T) + plant.R, effects)
-    support = np.vecdot(weighed.T, effects.T) / 2 + plant.H.dot(explanation.x[: len(plant.A)]).dot(weighed)
-    old = scene.time - slots["found"] > model.samples(priors.REMEMBERED_S, 64, 10**9) * model.period_s
-    if not some(unfounded := (support < np.where(old, priors.SUPPORT, -1)) & ~slots["gap"]):
-        return explanation
-    return explanation.closed(unfounded).forgetting(model, plant.H[effects[:, unfounded].any(axis=1)].any(axis=0))
+    return explanation
 
 
 def _survivors(explanations: Sequence[Explanation]) -> list[int]:
@@ -83,7 +66,9 @@ def best_of(explanations: Sequence[Explanation]) -> list[Explanation]:
     return [each.costing(beam[0].weight) for each in beam]
 
 
-def reconsidered(model: Model, scene: Scene, beam: list[Explanation]) -> tuple[list[Explanation], list[Explanation]]:
+def reconsidered(
+    model: LinearModel, scene: Scene, beam: list[Explanation]
+) -> tuple[list[Explanation], list[Explanation]]:
     """The beam, and the same with the best one's mirrors. Those need no filter until they win."""
     mirrored = list(mirrors(model, scene, beam[0], REACH))
     if mirrored and mirrored[0].weight > priors.SECOND_THOUGHT:

@@ -1,14 +1,13 @@
 """What was measured on held-out runs of the plant."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from stillwell.core.model import Floats, Model
+from stillwell.core.model import Floats
 from stillwell.core.pruning import Rule
 from stillwell.detectors.given.bank import spans_of
-from stillwell.detectors.learned.zones import Zone, zones_of
+from stillwell.detectors.given.linear import LinearModel
 
 
 @dataclass(frozen=True)
@@ -19,13 +18,6 @@ class Tuning:
     patience: Floats  # (2, m): the repeated samples, and the replayed changes, that are still honest
 
     @classmethod
-    def untuned(cls, model: Model) -> "Tuning":
-        m, courses = len(model.sensors), sum(zone.model.faults.courses.shape[1] for zone in zones_of(model))
+    def untuned(cls, model: LinearModel) -> "Tuning":
+        m, courses = len(model.sensors), model.faults.courses.shape[1]
         return cls(Rule.RISK, np.ones(m), np.zeros((len(spans_of(model)), courses)), np.zeros((2, m)))
-
-    def split(self, zones: Sequence[Zone]) -> Iterator["Tuning"]:
-        """Each zone's own. `caution` has their courses end to end."""
-        ends = np.cumsum([zone.model.faults.courses.shape[1] for zone in zones])
-        for zone, caution in zip(zones, np.split(self.caution, ends[:-1], axis=1), strict=True):
-            sensors = zone.tags[: len(zone.model.sensors)]
-            yield Tuning(self.rule, self.confidence[sensors], caution.copy(), self.patience[:, sensors])

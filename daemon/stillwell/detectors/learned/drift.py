@@ -1,4 +1,4 @@
-"""Which sensors have crept away from their witnesses. The detector follows such slow change, and raises no alarm."""
+"""Which sensors have crept away from their witnesses."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -7,20 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from stillwell.core.model import Floats, Model
-from stillwell.detectors.given import priors
 from stillwell.detectors.learned.relations import LearnedModel
-from stillwell.detectors.learned.terms import Form, Relation, evaluate, forms
 from stillwell.detectors.learned.zones import zones_of
 
+CHUNK_VALUES = 200_000  # that are evaluated at once
 PARTS = 14  # of a period, whose medians show each residual's trend
-SLOW_ERROR = 0.002, 0.1  # shares of its sensor's span and its coloured sd, by which a relation may be off for weeks
+SLOW_ERROR = 0.002, 0.1  # shares of its sensor's span and its usual error, by which a relation may be off for weeks
 CERTAIN, ALIKE = 3.0, 4.0  # standard deviations for a drift to count; chi-squared within which another explains it too
 
 
 class Residuals(NamedTuple):
     values: Floats  # (samples, r); NaN where unknown
     slopes: Floats  # (r, m): what a steady offset of each sensor adds to each
-    slack: Floats  # (r): the sd of each one's honest slow error; infinite for a habit
+    slack: Floats  # (r): the sd of each one's honest slow error; infinite for a loose one
 
 
 class Drift(NamedTuple):
@@ -35,17 +34,14 @@ class Drift(NamedTuple):
         return [model.sensors[k] for k in self.alike] + ["the plant around it"] * (self.witnesses < 2)
 
 
-def errors_of(relation: Relation, table: Floats, weights: Floats) -> Floats:
-    """From `forms` of many samples; NaN while its gate is shut."""
-    errors = table[relation.target.form, :, relation.target.tag] - evaluate(table, relation.terms) @ weights
-    return np.where(relation.gate is None or table[Form.NOW, :, relation.gate] == 1, errors, np.nan)
-
-
 def relation_errors(model: LearnedModel, values: Floats) -> Floats:
-    """(samples, relations). Rows are one period apart."""
-    coded = model.coded(values)
-    table = forms(coded, np.vstack([np.nan * coded[:1], coded[:-1]]))
-    return np.column_stack([errors_of(each, table, each.weights) for each in model.relations])
+    """(samples, relations); NaN while a relation's gate is shut. Rows are one period apart."""
+    coded, found = model.coded(values), []
+    before, length = np.vstack([np.nan * coded[:1], coded[:-1]]), CHUNK_VALUES // len(model.tags)
+    for start in range(0, len(coded), length):
+        rows = slice(start, start + length)
+        found.append(np.where(model.gates(coded[rows]) == 1, model.errors(coded[rows], before[rows]), np.nan))
+    return np.vstack(found)
 
 
 def residuals(model: Model, values: Floats) -> Residuals:
@@ -53,16 +49,14 @@ def residuals(model: Model, values: Floats) -> Residuals:
         weighed = model.sight / model.reading_noise[:, None] ** 2
         parity = np.eye(len(weighed)) - model.sight @ np.linalg.pinv(weighed.T @ model.sight) @ weighed.T
         return Residuals(values[:, : len(parity)] @ parity.T, parity, model.reading_noise / 10)
-    errors, rows = relation_errors(model, values), np.arange(0, len(values), len(values) // 300 + 1)
+    errors, rows = relation_errors(model, values), np.arange(0, len(values), len(values) // 100 + 1)
     known = ~np.isnan(errors[rows])
     slopes = sum(
-        np.add(*model.slopes(row)) * its[:, None]
+        np.add(*(each.toarray() for each in model.slopes(row))) * its[:, None]
         for row, its in zip(np.where(np.isnan(values[rows]), model.typical, values[rows]), known, strict=True)
     )
     slack = [
-        np.hypot(*np.multiply(SLOW_ERROR, [model.spans[each.target.tag], each.noise.coloured**0.5]))
-        if each.lasting > priors.LIE
-        else np.inf
+        np.hypot(*np.multiply(SLOW_ERROR, [model.spans[each.target.tag], each.sd])) if each.is_tight else np.inf
         for each in model.relations
     ]
     return Residuals(errors, slopes / np.maximum(known.sum(axis=0), 1)[:, None], np.array(slack))

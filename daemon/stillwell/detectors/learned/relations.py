@@ -1,46 +1,45 @@
-"""A plant that was learned from history: for each sensor, one small equation in a few other tags.
+"""A plant that was learned from history: for each sensor, one small equation in a few other tags, and its rules.
 
-The equations have an order in which each uses the present values of earlier sensors only. So together they are one
-probability distribution, by the chain rule, and no evidence is counted twice.
+These are what an engineer reads, what the double insurance tests, and what drift is measured against. They have an
+order in which each uses the present values of earlier sensors only, so no evidence is counted twice.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.sparse import coo_array, csr_array
 
-from stillwell.core.model import Faults, Floats, Indices, Linearization, Mask, Model, Scene, dense
-from stillwell.detectors.given import priors, tables
-from stillwell.detectors.learned.terms import Band, Brim, Coding, Relation, Switch
+from stillwell.core.model import Floats, Indices, Mask, Model
+from stillwell.detectors.learned.terms import ONE, Band, Brim, Form, Relation, Switch, forms, with_brims
+
+
+class _Table(NamedTuple):
+    """Every relation's terms end to end, with its target as one more."""
+
+    forms: Indices  # (2, terms): of both factors
+    tags: Indices
+    centres: Floats
+    weights: csr_array  # (relations, terms), which give its error
+    targets: Indices  # (relations)
+    gates: Indices  # -1 for none
+    rests: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class LearnedModel(Model):
-    """Every sensor is also a state.
-
-    The filter's x is each relation's coloured error, each one's wander, and the readings' noise now and a sample ago.
-    """
+    """Every sensor is also a state."""
 
     relations: tuple[Relation, ...]
-    correlations: tuple[Floats, ...]  # the diagonal blocks of `correlation`
     switches: tuple[Switch, ...]
     bands: tuple[Band, ...]
     brims: tuple[Brim, ...]
-    unseen: Indices  # (k, 4): a status, 0 or 1, another status, 0 or 1: the pairs that the history never showed
     typical: Floats  # (tags)
     spans: Floats  # (tags): each one's usual range; 0 if it never moved
-    extremes: Floats  # (2, m): the range of each sensor in the history
-    floors: Floats  # (m): a lie smaller than this does not matter
-    gradual_floors: Floats  # (m): the same for one that crept in; infinite if no lasting relation could show it
     noise: Floats  # (m): the sd of a reading's own noise
     critical: Mask  # (m)
-    zones: tuple[tuple[int, ...], ...] = ()  # the tags that each owns. A plant that has any is never filtered whole
-
-    @cached_property
-    def correlation(self) -> Floats:
-        """Of the relations' slow errors, which an unmeasured demand may share among several."""
-        return np.asarray(block_diag(*self.correlations))
+    zones: tuple[tuple[int, ...], ...] = ()  # the tags that were learned together, if the plant is large
 
     def involved(self, relation: int) -> set[int]:
         """Its tags, with a brim's level in place of the brim."""
@@ -56,21 +55,20 @@ class LearnedModel(Model):
                 ties[tag].append(relation)
         return ties
 
+    @cached_property
+    def members(self) -> csr_array:
+        """(tags, relations): 1 for each tie."""
+        places = np.array([(tag, k) for tag, its in enumerate(self.ties) for k in its]).T
+        return csr_array(
+            coo_array((np.ones(len(places[0]), np.float32), places), (len(self.tags), len(self.relations)))
+        )
+
     def witnesses(self, tag: int) -> Indices:
         return np.array(sorted({other for k in self.ties[tag] for other in self.involved(k)} - {tag}), np.intp)
 
     @cached_property
     def span(self) -> Floats:
         return self.spans[: len(self.sensors)]
-
-    @cached_property
-    def _coding(self) -> Coding:
-        low, high = np.hstack([np.full((2, len(self.sensors)), np.nan), self.levels])
-        return Coding.of(np.nan_to_num(low), np.nan_to_num(high, nan=1), self.brims)
-
-    @cached_property
-    def _tables(self) -> tuple[tables.Table, tables.Errors]:
-        return tables.tabulate(self.relations, self._coding, self.correlation, self.extremes, self.spans, self.noise)
 
     @property
     def critical_states(self) -> Mask:
@@ -79,143 +77,94 @@ class LearnedModel(Model):
     @cached_property
     def unit(self) -> Floats:
         unit = self.noise.copy()
-        unit[[each.target.tag for each in self.relations]] = np.sqrt(
-            [each.noise.white + each.noise.coloured + 2 * each.noise.reading for each in self.relations]
-        )
+        unit[self._table.targets] = [each.sd for each in self.relations]
         return unit
 
     @property
     def reading_noise(self) -> Floats:
         return self.noise
 
-    @cached_property
-    def least_variance(self) -> Floats:
-        return self.noise**2
-
-    @cached_property
-    def unknown_variance(self) -> Floats:
-        return (self.spans[: len(self.sensors)] + self.floors) ** 2
-
-    def trusting(self, states: Floats, scene: Scene, before: Floats) -> Floats:
-        return scene.readings
-
     @property
     def usual(self) -> Floats:
         return self.typical
 
     @cached_property
-    def known_range(self) -> Floats:
-        known = self.limits[:, : len(self.sensors)].copy()
-        for sensor, *ends in self.bands:
-            known[:, sensor] = ends
-        return known
-
-    @cached_property
     def sight(self) -> Floats:
         return np.eye(len(self.sensors))
-
-    @cached_property
-    def prior(self) -> tuple[Floats, Floats]:
-        rows = self._tables[0].rows
-        sd = np.sqrt(np.append(rows["coloured"], [each.noise.offset for each in self.relations]))
-        readings = np.tile(rows["reading"][rows["reading"] > 0], 2)
-        covariance = block_diag(np.kron(np.eye(2), self.correlation) * np.outer(sd, sd), np.diag(readings))
-        return np.zeros(len(covariance)), covariance
-
-    @cached_property
-    def faults(self) -> Faults:
-        """A change of the plant is an offset in one relation."""
-        rows, uses, m = self._tables[0].rows, self._tables[1].uses, len(self.sensors)
-        shows = np.append(uses[:, :m].any(axis=0), np.ones(len(self.relations), bool))
-        floor = np.append(self.floors, [each.floor for each in self.relations])
-        owners = np.eye(len(self.tags))[[*range(len(self.tags)), *(brim.sensor for brim in self.brims)]]
-        near = np.vstack([owners[:m], uses @ owners]) > 0
-        gradual = np.array([each.lasting for each in self.relations])
-        cost = np.hstack([np.full((2, m), priors.LIE), [np.full(len(gradual), priors.CHANGE), gradual]])
-        cost[1, m:] = np.minimum(gradual, np.where(rows["is_rate"] & (gradual < priors.CHANGE), priors.BURST, np.inf))
-        habitual = np.append(np.zeros(m, bool), gradual < priors.LIE)
-        statuses = np.unique(rows["gate"][(rows["gate"] >= 0) & (rows["gate"] < len(self.tags))]) - m
-        return Faults(
-            np.full(len(shows), -1),
-            dense(np.eye(len(shows))[:, shows]),
-            np.empty(0, np.intp),
-            cost,
-            habitual,
-            statuses,
-            floor,
-            np.append(self.gradual_floors, floor[m:]),
-            dense(self.span),
-            near,
-        )
-
-    @cached_property
-    def tails(self) -> Floats:
-        return np.array([each.noise.tail for each in self.relations])
 
     @property
     def relates_readings(self) -> bool:
         return True
 
+    @cached_property
+    def running(self) -> Floats:
+        """A typical sample, with every status on."""
+        m = len(self.sensors)
+        return np.append(self.typical[:m], np.fmax(self.typical[m:], self.levels[1]))
+
+    @cached_property
+    def _coding(self) -> tuple[Floats, Floats, Floats]:
+        low, high = np.hstack([np.full((2, len(self.sensors)), np.nan), self.levels])
+        return np.nan_to_num(low), np.nan_to_num(high - low, nan=1), np.reshape(self.brims, (-1, 3))
+
     def coded(self, values: Floats) -> Floats:
-        return self._coding.code(values)
-
-    def resting(self, values: Floats) -> Mask:
-        return tables.resting(self._tables[0], values, len(self.sensors))
-
-    @cached_property
-    def _drifts(self) -> tuple[Floats, Mask]:
-        """The wander of each relation that matters, and its sensors."""
-        m, faults = len(self.sensors), self.faults
-        return np.where(faults.habitual[m:], np.inf, faults.floor[m:]), faults.near[m:, :m]
-
-    def adrift(self, x: Floats) -> Mask:
-        (floor, sensors), r = self._drifts, len(self.relations)
-        return np.asarray((np.abs(x[r : 2 * r]) > floor).dot(sensors))
-
-    def extrapolation(self, states: Floats) -> Floats:
-        low, high = self.extremes
-        return np.asarray(np.maximum(np.maximum(low - states, states - high), 0) / (high - low + self.floors))
-
-    def widening(self, now: Floats, before: Floats) -> Floats:
-        return tables.widening(self._tables[0], now, before)
-
-    def slopes(self, values: Floats) -> tuple[Floats, Floats]:
-        """(relations, m): of each residual in each sensor's reading, now and a sample ago, while these values hold."""
-        _, now, before = tables.residuals(self._tables[0], dense(values), dense(values), m := len(self.sensors))
-        return now[:, :m], before[:, :m]
+        """Relations take every tag, with each status as 0 or 1 whatever its two values, and then each brim's status."""
+        low, scale, brims = self._coding
+        return with_brims((values - low) / scale, brims)
 
     @cached_property
-    def _motion(self) -> tuple[Floats, Floats, Floats]:
-        """A Linearization's `A`, `drive` and `lasting`."""
-        rows, r, drive = self._tables[0].rows, len(self.relations), self.prior[0]
-        A, read = np.zeros((len(drive), len(drive))), int(np.count_nonzero(rows["reading"]))
-        forgetting = np.exp(-1 / self.samples(priors.WANDER_MEMORY_S, 2000, 10**9))
-        A[: 2 * r, : 2 * r] = np.diag(np.append(rows["pole"], np.full(r, forgetting)))
-        A[2 * r + read :, 2 * r : 2 * r + read] = np.eye(read)
-        return A, drive, np.where(rows["is_rate"], 0.05, 0.5)
-
-    def linearize(self, scene: Scene, now: Floats, before: Floats) -> Linearization:
-        (table, errors), (A, drive, lasting) = self._tables, self._motion
-        residual, by_now, by_before = tables.residuals(table, now, before, len(self.sensors))
-        Q, H, R = tables.noises(table, errors, scene, now, before, len(A))
-        return Linearization(A, drive, Q, residual, H, R, by_now, by_before, self.tails, lasting)
-
-    @cached_property
-    def _familiar(self) -> tables.Familiar:
-        still = np.where(self.spans > 0, np.inf, np.append(self.floors, np.zeros(len(self.inputs))))
-        return tables.Familiar(
-            dense(self.typical), still, dense(self.extremes), np.array(self.unseen, np.intp, order="C")
+    def _table(self) -> _Table:
+        terms = [term for each in self.relations for term in ((each.target, ONE), *each.terms)]
+        kinds, tags, centres = np.array(terms).transpose(2, 1, 0)
+        weights = np.concatenate([np.append(1, -each.weights) for each in self.relations])
+        starts = np.cumsum([0, *(len(each.terms) + 1 for each in self.relations)])
+        return _Table(
+            kinds.astype(np.intp),
+            tags.astype(np.intp),
+            centres,
+            csr_array((weights, np.arange(len(terms)), starts)),
+            np.array([each.target.tag for each in self.relations]),
+            np.array([-1 if each.gate is None else each.gate for each in self.relations]),
+            np.array([each.rest for each in self.relations]),
         )
 
-    def is_novel(self, values: Floats, before: Floats, sd: Floats) -> bool:
-        return tables.is_novel(self._tables[0], self._familiar, values, before, sd)
+    def _factors(self, now: Floats, before: Floats) -> Floats:
+        """(2, terms, samples)"""
+        table = self._table
+        return np.asarray(forms(now.T, before.T)[table.forms, table.tags] - table.centres[..., None])
 
-    def broken_rules(self, values: Floats) -> Mask:
-        broken, row = np.zeros(len(self.tags), bool), values.tolist()
-        for each in self.switches:
-            if each.broken(row[each.status], row[each.sensor]):
-                broken[[each.status, each.sensor]] = True
-        for sensor, low, high in self.bands:
-            if row[sensor] < low or row[sensor] > high:
-                broken[sensor] = True
-        return broken
+    def gates(self, coded: Floats) -> Floats:
+        """(samples, relations): 1 while its gate is open or it has none, 0 while that is shut, and NaN if unknown."""
+        return np.where(self._table.gates < 0, 1, coded[:, self._table.gates])
+
+    def errors(self, now: Floats, before: Floats) -> Floats:
+        """(samples, relations), from coded samples and those before them. NaN where a reading is missing."""
+        table, gates, (first, second) = self._table, self.gates(now), self._factors(now, before)
+        return np.where(gates == 0, now[:, table.targets] - table.rests, (table.weights @ (first * second)).T * gates)
+
+    @cached_property
+    def exposure(self) -> csr_array:
+        """(relations, tags): the most that each error moves for a small error in each reading, in any usual state."""
+        table, coded = self._table, self.coded(self.running[None])
+        reach = np.append(self.spans, np.ones(len(self.brims)))[table.tags] * (table.forms != Form.ONE)
+        others = (np.abs(self._factors(coded, coded)[..., 0]) + reach)[::-1]
+        slopes = np.select([table.forms == Form.SQUARE, table.forms != Form.ONE], [2 * abs(coded[0, table.tags]), 1])
+        return csr_array(abs(table.weights) @ self._by_tag(slopes * others))[:, : len(self.tags)]
+
+    def _by_tag(self, slopes: Floats) -> coo_array:
+        """(terms, coded tags), from the (2, terms) slopes in both factors."""
+        tags = self._table.tags
+        places = np.tile(np.arange(tags.shape[1]), 2), tags.ravel()
+        return coo_array((slopes.ravel(), places), (tags.shape[1], len(self.tags) + len(self.brims)))
+
+    def slopes(self, values: Floats) -> tuple[csr_array, csr_array]:
+        """(relations, m): of each error in each sensor's reading, now and a sample ago, while these values hold."""
+        table, coded, m = self._table, self.coded(values[None]), len(self.sensors)
+        others, gates = self._factors(coded, coded)[::-1, :, 0], self.gates(coded)[0]
+        now = np.isin(table.forms, [Form.NOW, Form.CHANGE]) + (table.forms == Form.SQUARE) * 2 * abs(
+            coded[0, table.tags]
+        )
+        before = np.select([table.forms == Form.BEFORE, table.forms == Form.CHANGE], [1, -1])
+        by_now, by_before = (csr_array(table.weights @ self._by_tag(each * others))[:, :m] for each in (now, before))
+        resting = coo_array((1 - gates, (np.arange(len(gates)), table.targets)), (len(gates), m))
+        return csr_array(by_now * gates[:, None] + resting), csr_array(by_before * gates[:, None])

@@ -1,15 +1,13 @@
-"""What a learned plant is made of: terms, relations and their noise, and rules."""
+"""What a learned plant is made of: terms, relations and rules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from math import isnan, nan
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stillwell.core.compiled import inner, kernel
-from stillwell.core.model import Floats, dense
+from stillwell.core.model import Floats
 
 
 class Form(IntEnum):
@@ -45,25 +43,6 @@ def evaluate(table: Floats, terms: Sequence[Term]) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Noise:
-    """A relation's error: white noise, a first-order autoregression, and a slow wander. All are variances."""
-
-    white: float
-    reading: float  # where the target is a change, the noise of each of its two readings, which never adds up
-    coloured: float  # the autoregression's stationary variance
-    pole: float
-    wander: float  # added in each sample
-    offset: float  # of the wander, when the detector starts
-    tail: float  # the index of its power-law tail
-    resting: float  # while its gate is shut
-    by_input: dict[int, float]  # the log of the factor on its variance, for each unit of an input
-    by_size: float  # the same for each unit of the predicted value, within `sizes`
-    sizes: tuple[float, float]
-    level: float  # the log of that factor when all of these are zero
-    switching: dict[int, float]  # added on a step in which that status changes
-
-
-@dataclass(frozen=True, eq=False)
 class Relation:
     """target = the weighted sum of the terms. With a `gate`, that holds while the status is on, and `rest` if not."""
 
@@ -72,10 +51,9 @@ class Relation:
     weights: Floats
     gate: int | None
     rest: float
-    leverage: Floats  # L such that t' L t, for the terms' values t, is at most 1 on nearly all of the history
-    noise: Noise
+    sd: float  # its usual error
     floor: float  # a change of the relation smaller than this does not matter
-    lasting: float  # the prior cost of a gradual change in it: physics lasts, and habits do not
+    is_tight: bool  # it erred little, or alike in all seasons, as physics does. A loose one may change with no alarm
 
     @property
     def tags(self) -> list[int]:
@@ -114,38 +92,7 @@ class Brim(NamedTuple):
     side: int  # 1 for full, and -1 for empty
 
 
-class Coding(NamedTuple):
-    """Relations take every tag, with each status as 0 or 1 whatever its two values, and then each brim's status."""
-
-    levels: Floats  # (2, tags): a status's two values, and 0 and 1 for any other tag
-    brims: Floats  # (k, 3)
-
-    @classmethod
-    def of(cls, low: Floats, high: Floats, brims: Sequence[Brim]) -> "Coding":
-        return cls(dense([low, high]), dense(brims).reshape(-1, 3))
-
-    def code(self, values: Floats) -> Floats:
-        """One sample, or a row for each."""
-        return _code_rows(self, dense(np.atleast_2d(values))).reshape(
-            *values.shape[:-1], len(self.levels.T) + len(self.brims)
-        )
-
-
-@inner
-def code(coding: Coding, values: Floats) -> Floats:
-    coded = np.empty(len(values) + len(coding.brims))
-    for tag, value in enumerate(values):
-        coded[tag] = (value - coding.levels[0, tag]) / (coding.levels[1, tag] - coding.levels[0, tag])
-    for k, brim in enumerate(coding.brims):
-        room = (brim[1] - values[int(brim[0])]) * brim[2]
-        coded[len(values) + k] = nan if isnan(room) else room > 0
-    return coded
-
-
-@kernel
-def _code_rows(coding: Coding, rows: Floats) -> Floats:
-    coded = np.empty((len(rows), rows.shape[1] + len(coding.brims)))
-    for k, row in enumerate(rows):
-        for tag, value in enumerate(code(coding, row)):
-            coded[k, tag] = value
-    return coded
+def with_brims(values: Floats, brims: Floats) -> Floats:
+    """One sample or a row for each, followed by the status of each of the (k, 3) brims."""
+    room = (brims[:, 1] - values[..., brims[:, 0].astype(int)]) * brims[:, 2]
+    return np.concatenate([values, np.where(np.isnan(room), np.nan, room > 0)], axis=-1)
