@@ -23,8 +23,8 @@ from stillwell.storage.bundle import LOCALIZER
 from stillwell.storage.detectors import as_localizer, load_detector
 from stillwell_training.fit import mlp
 from stillwell_training.fit.calibrating import shipped
-from stillwell_training.fit.expectations import fit_expectations, folds_of, select
-from stillwell_training.history.cleaning import Cleaned
+from stillwell_training.fit.expectations import fit_expectations, folds_of, scales_of, select
+from stillwell_training.history.cleaning import simulated
 from stillwell_training.lessons.examples import GRAIN
 
 DAY = 96
@@ -199,14 +199,23 @@ def test_tags_that_are_seldom_read_or_seldom_move_are_learned_as_they_are(first)
     rng = np.random.default_rng(first)
     values = np.column_stack([rng.standard_normal((5000, 2)), np.zeros(5000)])
     values[first::2, 1], values[100:104, 2] = np.nan, 30 + rng.random(4)
-    tags, times = ("whole", "half", "standby"), 900.0 * np.arange(5000)
-    history = Cleaned(900, tags, (), values, np.zeros(3), times[-1], np.zeros(3, bool), {}, {}, {}, times)
-    expectations = fit_expectations(history)[0]
+    expectations = fit_expectations(simulated(values, 900, 0, np.zeros(3)))[0]
     scales = expectations.scales
     assert scales.noise[1] == pytest.approx(scales.noise[0], rel=0.1)
     assert (expectations.usual[..., 1] > expectations.usual[..., 0] / 3).all()
     plausibility = Plausibility(scales, np.array([[-np.inf], [np.inf]]))
     assert not plausibility.faulty(Memory(), values, scales.scaled(values))[:, 2].any()
+
+
+@pytest.mark.parametrize("stops", [0, 2])
+def test_a_flow_of_zero_is_a_dropout_unless_a_pump_that_always_ran_has_stopped(stops):
+    values = np.column_stack([np.random.default_rng(0).normal(300, 5, 5000), np.ones(5000)])
+    values[100 : 100 + stops] = 0
+    scales = scales_of(simulated(values, 900, 1, np.zeros(2)))
+    later = np.array([[300, 1], [0, 1], [300, 1], [0, 0], [0, 0], [300, 1]], float)
+    faulty = Plausibility(scales, np.array([[-np.inf], [np.inf]])).faulty(Memory(), later, scales.scaled(later))
+    assert np.flatnonzero(faulty.any(axis=1)).tolist() == [1]
+    assert not scales.moves[1]
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,8 @@ LESSON_READINGS, SAMPLE_COST, MOST_PASSES = 12_000_000, 50, 24  # that lessons m
 TUNING, MOST_TUNING, RATE = 5, 1_000_000, 1e-3  # times that each example is shown, and the most showings
 SHIPPED_SHARE = 0.25  # of those, so that it does not forget what a history lacks: closed loops, and changes
 LYING = 0.01  # the share of lies among the readings at which the confidence is the precision
-NAMING, USUAL_TAGS = 1.0, 40  # the localizer's log-odds from which a plant of so many tags keeps to one alarm a month
+NAMING, USUAL_TAGS = -0.3, 40  # the least log-odds from which a plant of so many tags keeps to one alarm a month
+SPARED = 0.14  # of the lies that this names, which are given up for a margin. It is wide where the evidence is strong
 RELIABLY, UNCHECKED = 0.8, 0.8  # the share of the lies of a size that must be named; the spans from which it is no use
 TOLERATED = 1.5  # times the history's largest error, from which a relation is broken
 Spread = Callable[..., Iterator[Any]]  # `map`, or that of a pool of workers
@@ -149,6 +150,8 @@ def calibrate(
     confidence = _confidence(honest, examples, odds)
     odds += discounted(confidence)[examples.tags]
     threshold = NAMING + np.log(max(history.judged.sum() / USUAL_TAGS, 1) / alarms_a_month)
+    if (named := odds[examples.lying & (odds > threshold)]).size:
+        threshold = np.quantile(named, SPARED)
     line = _line(odds, examples)
     calibration = Calibration(
         Rule.RISK,

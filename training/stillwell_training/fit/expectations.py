@@ -74,7 +74,8 @@ def scales_of(history: Cleaned) -> Scales:
     noise = np.array([_noise(each[~np.isnan(each)]) for each in np.where(values == 0, np.nan, scaled).T])
     margin = (whole == 0) * np.maximum(resolution, FINEST)
     extremes = np.nanquantile(scaled, [0.001, 0.999], axis=0) + np.outer([-1, 1], margin)
-    extremes[:, is_status & (whole > 0)] = [[0], [1]]
+    moves = np.where(is_status, np.ptp(extremes.round(), axis=0), whole) > 0  # a status's rare state is a new mode
+    extremes[:, is_status] = extremes[:, is_status].round()
     noise = np.maximum(noise, np.maximum(resolution / 3, FINEST / 5))
     told = np.nan_to_num(scaled).astype(np.float32)
     logs = stillness.runs(Memory(), told, told, ~np.isnan(scaled), noise.astype(np.float32))[0]
@@ -84,7 +85,7 @@ def scales_of(history: Cleaned) -> Scales:
     single = np.float32
     return Scales(
         centre, span, extremes.astype(single), zero.astype(single), origin.astype(single), noise.astype(single),
-        resolution.astype(single), still, flat_runs(Memory(), scaled, noise).max(axis=0), is_status, whole > 0,
+        resolution.astype(single), still, flat_runs(Memory(), scaled, noise).max(axis=0), is_status, moves,
     )  # fmt: skip
 
 

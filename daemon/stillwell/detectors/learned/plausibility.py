@@ -38,9 +38,10 @@ class Plausibility:
         """Of a block of samples, which are also given scaled."""
         third = np.abs(values[:, None] - self._levels).min(axis=1) > 1e-9 * np.abs(values)
         zero, present = np.abs(values) < DEAD * self._lowest, ~np.isnan(values)
-        # It got there from its usual values at once, and not by way of those between.
-        usual = memory.latest("plausibility.usual", values > self._lowest / 2, present & ~zero, True)
         low, high = self._scales.extremes
+        # It got there from its usual values at once, and not as a pump that had always run was stopped.
+        stopped = (self._scales.is_status & (readings < low - 0.5)).any(axis=1, keepdims=True)
+        usual = memory.latest("plausibility.usual", values > self._lowest / 2, present & (~zero | stopped), True)
         flat = flat_runs(memory, readings, self._scales.noise) > self._flattest
         flat &= (readings > low + EDGE) & (readings < high - EDGE)
         return np.asarray(third | flat | (zero & usual) | (values < self._low) | (values > self._high))
