@@ -194,6 +194,14 @@ def test_a_mismatch_clears_once_its_faulty_tag_is_set_aside(bundle):
     assert AlarmKind.PROCESS_MISMATCH not in {x.kind for x in run(fooled, values[3 * DAY :], 3 * DAY)[-1].alarms}
 
 
+def test_registers_that_are_coarser_than_the_history_are_no_attack(detector):
+    model, values = detector.model, waterworks.town(6 * DAY, 9)
+    steps = np.where(np.arange(len(model.tags)) < len(model.sensors), model.spans / 20, 0)
+    steps[columns(model, "ph")] *= 40
+    coarse = np.where(steps > 0, np.round(values / (steps + 1e-300)) * steps, values)
+    assert not any(verdict.suspects for verdict in detector.run(900.0 * np.arange(len(values)), coarse, steps**2 / 12))
+
+
 @pytest.mark.parametrize("first", [0, 1])
 def test_tags_that_are_seldom_read_or_seldom_move_are_learned_as_they_are(first):
     rng = np.random.default_rng(first)

@@ -148,6 +148,7 @@ class LearnedDetector(Detector):
         copied, self._copied_for = self._tape.watch(outlook.values[k], self._patience)
         if some(copied):
             copied = np.append(copied, np.zeros(len(self.model.inputs), bool)) & (outlook.status[k] == Status.OK)
+            copied &= ~outlook.coarse
             accused, absolved = accused | copied, absolved & ~copied
         update_latches(latches, time, accused, absolved, self._delay, self._hold)
         return some(latches["active"] != self._dropped)

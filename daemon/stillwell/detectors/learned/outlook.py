@@ -11,7 +11,7 @@ from stillwell.core.pruning import Rule, foremost
 from stillwell.core.values import Codes, Quality, Status
 from stillwell.detectors.learned import modes
 from stillwell.detectors.learned.calibration import Calibration, discounted
-from stillwell.detectors.learned.expectations import HORIZONS, KEEP, LEVEL, LONG, MODELS, RIVALS, SHORT, apply
+from stillwell.detectors.learned.expectations import HORIZONS, KEEP, LEVEL, LONG, MODELS, RIVALS, SHORT, STEP, apply
 from stillwell.detectors.learned.features import Features, View
 from stillwell.detectors.learned.insurance import Breaks, Insurance
 from stillwell.detectors.learned.memory import Memory, Singles
@@ -26,8 +26,10 @@ EASED = 3.0  # nats under the threshold, below which the localizer lets a droppe
 DOUBTED = 1.0  # the same, above which a kept tag's quality is lowered
 UPSET = 2.5  # nats more that a tag needs while a witness is dropped, since that lie may have upset the plant
 APART = 4.0  # standard deviations of its estimate, beyond which a dropped tag's reading is not yet back
-TRUSTED = 0.7  # the share of its regressions' usual precision without which lost witnesses cannot clear a tag
+TRUSTED = 0.7  # the share of its regressions' usual precision without which a tag has lost its witnesses
 WARM = 64  # samples after a start, before which only its witnesses can clear a tag that was named
+JOLT = 3.0  # times the error that 1% pass: a step that is too large to have come with a new mode by chance
+COARSE, BLUNT = 0.004, 0.25  # spans of added rounding, from which readings repeat by chance; and say nothing
 LEAST_LIE = 0.06  # spans. A smaller one does not matter
 BACKED = 0.3  # spans: the bound beyond which an estimate rests on too little to be good
 VAGUE = 0.5  # spans: the sd beyond which an estimate says nothing
@@ -53,6 +55,7 @@ class Outlook(NamedTuple):
     kept: Mask
     qualities: Codes
     fit: Singles  # (samples)
+    coarse: Mask  # (tags): rounded so much more than in the history that a copy means nothing
 
 
 class Lookout:
@@ -89,8 +92,11 @@ class Lookout:
         memory.streak("outlook.off", np.abs(error) > spread / 2)
         # A status is false only if its witnesses show the other state.
         credible = present & self._judged & ~(scales.is_status & (np.abs(view.errors.errors[:, LEVEL, 0]) < 0.5))
-        unfamiliar = modes.excused(memory, "outlook", outside & ~scales.moves, np.abs(error) > spread, HORIZONS[LONG])
-        credible &= dropped | ~unfamiliar
+        jolted = np.abs(view.errors.errors[:, STEP, 0]) > JOLT * view.errors.spread[:, STEP, 0]
+        jolted &= odds > self._threshold - DOUBTED
+        unfamiliar = modes.excused(memory, "outlook", outside & ~scales.moves, jolted, HORIZONS[LONG])
+        lost = self._lost(view, present)
+        credible &= (dropped | ~unfamiliar & (lost < 1)) & (rounding < BLUNT)
         margins = np.where(credible, odds - self._threshold, -np.inf)
         accused = foremost(np.where(dropped, -np.inf, margins), self._calibration.expectations.neighbours)
         estimate, sd = view.estimate.value, view.estimate.sd
@@ -101,10 +107,7 @@ class Lookout:
             kept, np.maximum(np.abs(error) + cover, self._calibration.smallest), cover + COVER * scales.noise
         )
         checked = (bound < 1) & np.isfinite(self._calibration.smallest)
-        cleared = (margins < -EASED) & ~apart & (checked | (age > WARM))
-        if some(dropped) and some(~present):
-            weakened = view.errors.trust[:, LONG:, 0].min(axis=1) < TRUSTED
-            cleared &= ~(weakened & (apply(self._leaning, ~present) > 0))
+        cleared = (margins < -EASED) & ~apart & (checked | (age > WARM)) & (lost == 0)
         absolved = present & np.where(dropped, cleared, ~accused)
         doubted = (margins > -DOUBTED) | (np.abs(error) > np.maximum(self._calibration.smallest, 2 * spread))
         qualities = (~checked | np.where(kept, doubted, bound > BACKED) | breaks.unfamiliar | unfamiliar).astype(
@@ -134,7 +137,15 @@ class Lookout:
             kept=kept,
             qualities=qualities,
             fit=self._fit(memory, view, kept),
+            coarse=rounding > COARSE,
         )
+
+    def _lost(self, view: View, present: Mask) -> Singles | int:
+        """The share of each tag's witnesses that are missing, where that has weakened its regressions."""
+        if not some(~present):
+            return 0
+        weakened = view.errors.trust[:, LONG:, 0].min(axis=1) < TRUSTED
+        return np.asarray(weakened * apply(self._leaning, ~present) / np.maximum(self._leaning.sum(axis=1), 1))
 
     def _rounding(self, variance: Floats) -> Singles:
         """It seldom changes."""
