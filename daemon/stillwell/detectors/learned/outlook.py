@@ -145,7 +145,8 @@ class Lookout:
         if not some(~present):
             return 0
         weakened = view.errors.trust[:, LONG:, 0].min(axis=1) < TRUSTED
-        return np.asarray(weakened * apply(self._leaning, ~present) / np.maximum(self._leaning.sum(axis=1), 1))
+        missing = apply(self._leaning, (~present).astype(np.float32))
+        return np.asarray(weakened * missing / np.maximum(self._leaning.sum(axis=1), 1))
 
     def _rounding(self, variance: Floats) -> Singles:
         """It seldom changes."""
