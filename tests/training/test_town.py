@@ -119,11 +119,11 @@ def test_an_honest_mishap_is_a_mismatch_that_says_where_and_the_readings_stand(d
 
 @pytest.mark.parametrize("seed", range(6))
 def test_abuse_leaves_every_output_finite_or_unknown_and_no_trace(detector, seed):
-    honest = waterworks.town(LENGTH, 20 + seed)
+    honest = waterworks.town(LENGTH + 3 * DAY, 20 + seed)  # a gross error fades from the longest horizon slowly
     verdicts = judge(detector, abused(honest, detector.model, np.random.default_rng(seed), DAY, ONSET))
     assert_finite_or_unknown(verdicts)
     assert beyond_bound(verdicts, honest) < 0.005
-    assert not kinds(verdicts[-DAY // 2 :])
+    assert not kinds(verdicts[LENGTH - DAY // 2 :])
     assert verdicts[-1].quality is Quality.GOOD
 
 
