@@ -80,9 +80,8 @@ def detector_of(fitted, calibration, network, without):
             replace(model, switches=(), bands=()),
             replace(calibration, tolerance=np.inf + calibration.tolerance),
         )
+    detector = LearnedDetector(model, calibration, localizer, None)
     if without == "pruning":
-        alone = replace(calibration.expectations, neighbours=calibration.expectations.neighbours)
-        detector = LearnedDetector(model, replace(calibration, expectations=alone), localizer, None)
         look = detector._lookout.look
 
         def unpruned(*given):
@@ -91,8 +90,7 @@ def detector_of(fitted, calibration, network, without):
             return outlook._replace(accused=margins > 0, absolved=margins < np.where(given[-1], -3, 0))
 
         detector._lookout.look = unpruned
-        return detector
-    return LearnedDetector(model, calibration, localizer, None)
+    return detector
 
 
 def read(path, model):
