@@ -185,6 +185,7 @@ class Bench:
 
     def sample(self):
         """That of the present period, as values or else their statuses. The clock moves on to the next."""
+        self.source.drain()
         *_, sample = self.intake.due(self.intake.timeline.now() + 0.9)
         self.now, self.wall = self.now + self.intake.timeline.period_s, self.wall + self.intake.timeline.period_s
         return [

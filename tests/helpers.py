@@ -16,6 +16,7 @@ from stillwell_sim.plants.built_in import BUNDLES
 from stillwell_sim.plants.tanks import tanks_plant
 
 TANKS = BUNDLES / "tanks"
+FLIPS = int(os.environ.get("FLIPS", 40))  # in each test of damage
 
 
 def program(name):
@@ -75,3 +76,12 @@ def random_model(rng, n=3, p=2, m=7, **changes):
         R=np.eye(m) * 1e-2, critical=np.eye(n), setpoint=np.zeros(n),
     )  # fmt: skip
     return replace(model, **changes)
+
+
+def flipped(content, count, seed):
+    """Copies of an SQLite file with one bit changed: half in the pages' heads, and none in the format's number."""
+    rng, places = np.random.default_rng(seed), np.setdiff1d(np.flatnonzero(np.frombuffer(content, np.uint8)), [63])
+    for number in range(count):
+        damaged = bytearray(content)
+        damaged[rng.choice(places[places % 4096 < 120] if number % 2 else places)] ^= 1 << rng.integers(8)
+        yield bytes(damaged)

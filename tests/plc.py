@@ -15,10 +15,12 @@ class Plc:
 
     def __init__(self, folder, names=("a", "b")):
         self.url, self._folder, self._names = f"opc.tcp://{free_address()}/plc", folder, names
+        self.logins = 0
         (folder / "password").write_text("s3cret\n")
         self.keys = {"url": self.url, "username": "watcher", "password_file": folder / "password"}
 
     def get_user(self, _server, username=None, password=None, certificate=None):
+        self.logins += 1
         return User(UserRole.User) if (username, password) == ("watcher", "s3cret") else None
 
     async def _certify(self):
@@ -36,6 +38,7 @@ class Plc:
         await self._certify()
         await server.register_namespace("urn:plant")
         area = await server.nodes.objects.add_folder(2, "North")
+        self.area = area
         self.nodes = {name: await area.add_variable(f"ns=2;s={name}", f"2:{name}", 1.0) for name in self._names}
         await server.start()
         return self
@@ -43,6 +46,13 @@ class Plc:
     async def __aexit__(self, *_):
         await self.server.stop()
 
-    async def set(self, name, value, code="Good", age_s=0):
-        data = ua.DataValue(ua.Variant(float(value)), ua.StatusCode(code), datetime.now(UTC) - timedelta(seconds=age_s))
+    async def tell(self, node, value):
+        """Of the server itself."""
+        await self.server.write_attribute_value(ua.NodeId(node), ua.DataValue(value))
+
+    async def set(self, name, value, code="Good", age_s=0, server_age_s=0):
+        source, server = (datetime.now(UTC) - timedelta(seconds=each) for each in (age_s, server_age_s))
+        data = ua.DataValue(
+            ua.Variant(float(value)), ua.StatusCode(code), SourceTimestamp=source, ServerTimestamp=server
+        )
         await self.server.write_attribute_value(self.nodes[name].nodeid, data)

@@ -39,12 +39,16 @@ class Daemon(ExitStack):
 
     def run(self):
         settings = Settings(self.file)
-        site, source = settings.site, SimpleNamespace(overdue_s=lambda: 0, dropped=Counter, skews=dict, faults=dict)
+        site, source = (
+            settings.site,
+            SimpleNamespace(overdue_s=lambda: 0, dropped=Counter, skews=dict, faults=dict, expiries=dict),
+        )
         journal, archive = Journal(site.state_dir, 1e8), Archive(site.state_dir, site.archive_days, site.archive_mb)
         self.board = Board(site, settings.bundle, source, journal, archive, settings.stored)
         journal.load()
         self.watch = Watch(self.board, settings)
         journal.start()
+        archive.check()
 
     def stop(self, killed=False):
         if not killed:

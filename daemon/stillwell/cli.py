@@ -42,12 +42,17 @@ class Commands(click.Group):
             failure = click.ClickException(str(error))
             failure.exit_code = 2 if isinstance(error, BadInput) else 1  # type: ignore[misc]
             raise failure from error
+        except BrokenPipeError:  # click ends quietly
+            raise
+        except OSError as error:
+            raise click.ClickException(f"{error.filename or 'cannot go on'}: {error.strerror or error}") from error
 
 
 @click.group(cls=Commands)
 @click.version_option(package_name="stillwell")
 def main() -> None:
     """Find falsified sensors, and publish the plant's true state."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that unfinished files are removed
 
 
 def start_logging() -> None:
@@ -132,7 +137,7 @@ def run(site: Path, forget_alarms: bool) -> None:
 @main.command()
 @click.argument("site", type=PATH)
 @click.option(
-    "--wait", type=click.FloatRange(0, 1e6, min_open=True), default=5.0, show_default=True, help="Seconds, for MQTT."
+    "--wait", type=click.FloatRange(0, 1e6, min_open=True), default=5.0, show_default=True, help="Seconds to listen."
 )
 @click.option("--write-tags", type=PATH, metavar="FILE.csv", help="Find the bundle's tags by OPC UA or Sparkplug.")
 def probe(site: Path, wait: float, write_tags: Path | None) -> None:

@@ -27,6 +27,27 @@ tests:
         eval_time: 15m
         exp_samples: [{ labels: '{alertname="StillwellReloadFailed"}', value: 1 }]
 
+  - name: an alarm stands while its daemon is unreachable or has no pod, and one that had cleared stays so
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stillwell", site="a"}', values: 1x4 0x60 stale _x30 1x10 }
+      - { series: 'stillwell_incident_info{site="a", incident="7", alarm="sensor_inconsistent"}', values: 1x4 stale }
+      - { series: 'stillwell_incident_info{site="a", incident="6", alarm="process_mismatch"}', values: 1x2 stale }
+    promql_expr_test:
+      - expr: &standing count by (incident) (ALERTS{incident!=""})
+        eval_time: 60m
+        exp_samples: [{ labels: '{incident="7"}', value: 1 }]
+      - { expr: *standing, eval_time: 90m, exp_samples: [{ labels: '{incident="7"}', value: 1 }] }
+      - { expr: *standing, eval_time: 100m, exp_samples: [] }
+
+  - name: a certificate's end is announced a month before
+    interval: 30m
+    input_series:
+      - { series: 'stillwell_certificate_expiry_timestamp_seconds{site="a", file="ours"}', values: 2599200x10 }
+    promql_expr_test:
+      - { expr: &ending 'count(ALERTS{alertname="StillwellCertificateEnding"})', eval_time: 1h, exp_samples: [] }
+      - { expr: *ending, eval_time: 3h, exp_samples: [{ labels: "{}", value: 1 }] }
+
   - name: a daemon that is down or stuck is silent
     interval: 1m
     input_series:

@@ -1,11 +1,19 @@
 # docs/alarms.md says what to do about each. The daemon has debounced its own alarms, so those have no `for`.
-# `keep_firing_for` and `last_over_time` carry an alert across a failed scrape. They need Prometheus 2.42.
 groups:
   - name: stillwell
     rules:
+      # Losing the daemon clears no alarm: an incident stands until a scrape of its site says otherwise,
+      # or until the site has been gone from the targets for a day.
+      - record: stillwell:incident:standing
+        expr: >-
+          stillwell_incident_info
+          or (
+            (stillwell:incident:standing unless on (site) up{job="stillwell"} == 1)
+            and on (site) last_over_time(up{job="stillwell"}[1d])
+          )
+
       - alert: StillwellSensorInconsistent
-        expr: stillwell_incident_info{alarm="sensor_inconsistent"} == 1
-        keep_firing_for: 1m
+        expr: stillwell:incident:standing{alarm="sensor_inconsistent"} == 1
         labels: { severity: critical }
         annotations:
           summary: >-
@@ -17,8 +25,7 @@ groups:
           page: &page "{{ with $labels.url }}{{ . }}{{ else }}http://{{ $labels.instance }}/incident/{{ $labels.incident }}{{ end }}"
 
       - alert: StillwellDisplayMismatch
-        expr: stillwell_incident_info{alarm="display_mismatch"} == 1
-        keep_firing_for: 1m
+        expr: stillwell:incident:standing{alarm="display_mismatch"} == 1
         labels: { severity: critical }
         annotations:
           summary: >-
@@ -30,24 +37,21 @@ groups:
           page: *page
 
       - alert: StillwellProcessMismatch
-        expr: stillwell_incident_info{alarm="process_mismatch"} == 1
-        keep_firing_for: 1m
+        expr: stillwell:incident:standing{alarm="process_mismatch"} == 1
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.site }}: the plant departs from its model, and no sensor explains it"
           page: *page
 
       - alert: StillwellBlind
-        expr: stillwell_incident_info{alarm="blind"} == 1
-        keep_firing_for: 1m
+        expr: stillwell:incident:standing{alarm="blind"} == 1
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.site }}: nothing is being checked"
           page: *page
 
       - alert: StillwellReadingsMissing
-        expr: stillwell_incident_info{alarm=~"instrument_fault|link_lost"} == 1
-        keep_firing_for: 1m
+        expr: stillwell:incident:standing{alarm=~"instrument_fault|link_lost"} == 1
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.site }}: {{ $labels.alarm }}"
@@ -93,3 +97,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.site }}: the last reload was refused; see the log before the next restart"
+
+      - alert: StillwellCertificateEnding
+        expr: last_over_time(stillwell_certificate_expiry_timestamp_seconds[1h]) - time() < 30 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.site }}: {{ $labels.file }} ends within 30 days, and OPC UA with it"

@@ -111,6 +111,7 @@ class Scenario(Strict):
     period_s: int = Field(900, ge=1, le=DAY_S)
     learn_days: float = Field(56, gt=0, le=1000)  # of its history, if there is no `site` or `bundle`
     bundle: Path | None = None
+    own_demand: bool = False  # the model's demands just as they are, from its time 0
     timezone: str | None = None
     speed: float = Field(1, gt=0)
     attack: tuple[AttackSpec, ...] = ()
@@ -134,8 +135,10 @@ class Scenario(Strict):
     def _possible(self) -> Self:
         if self.plant not in PLANTS:
             raise ValueError(f"plant: must be {', '.join(PLANTS)} or town")
-        if not self.network and (self.tags or self.bundle or self.event or self.takeover):
-            raise ValueError("tags, bundle, event and takeover need a network")
+        if not self.network and (self.tags or self.bundle or self.event or self.takeover or self.own_demand):
+            raise ValueError("tags, bundle, own_demand, event and takeover need a network")
+        if self.own_demand and any(event.kind == "demand" for event in self.event):
+            raise ValueError("event: demand cannot change with own_demand")
         if self.network and (self.history or self.controller == "unprotected" or (self.bundle and self.site)):
             raise ValueError("network: takes no history, only one of site and bundle, and plc for no protection")
         if self.controller == "advice" and (self.site or self.network or not PLANTS[self.plant].has_fallback):

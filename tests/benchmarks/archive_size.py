@@ -8,8 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from stillwell.core.values import Sample
 from stillwell.outputs.archive import Archive
-from stillwell.storage.archive import Entry, layout_for
 from stillwell.storage.bundle import read_bundle
+from stillwell.storage.chunks import Entry, layout_for
 from stillwell.storage.detectors import load_detector
 from stillwell_sim.plants.built_in import BUNDLES
 from stillwell_sim.plants.tanks import tanks_plant

@@ -28,7 +28,7 @@ from stillwell.detectors.learned.signals import Signal
 from stillwell.exports.grid import read_history
 from stillwell.exports.options import Options
 from stillwell.files.tables import aligned
-from stillwell.storage.detectors import as_localizer
+from stillwell.storage.networks import as_localizer
 from stillwell_training.commands.bundling import read_cleaned
 from stillwell_training.fit.calibrating import calibrate
 from stillwell_training.fit.learning import fit_whole

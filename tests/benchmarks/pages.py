@@ -24,7 +24,7 @@ from stillwell.outputs.archive import Archive
 from stillwell.outputs.board import Board
 from stillwell.outputs.http import serve_http
 from stillwell.outputs.journal import Journal
-from stillwell.storage.archive import Entry, layout_for
+from stillwell.storage.chunks import Entry, layout_for
 from stillwell.storage.register_map import RegisterMap
 from stillwell.wire.messages import iso
 from stillwell_sim.bench.children import free_address
@@ -52,7 +52,7 @@ def filled(folder):
     """A month is in the archive, and the last incident has lasted for all of it."""
     rng, now = np.random.default_rng(0), time.time()
     model = random_model(rng, p=0, m=TAGS, period_s=PERIOD_S)
-    source = SimpleNamespace(overdue_s=lambda: 0, dropped=Counter, skews=dict, faults=dict)
+    source = SimpleNamespace(overdue_s=lambda: 0, dropped=Counter, skews=dict, faults=dict, expiries=dict)
     journal, archive = Journal(folder, 2e8), Archive(folder, 400, 600)
     board = Board(Site(name="big", bundle="."), SimpleNamespace(model=model), source, journal, archive, RegisterMap())
     journal.load()

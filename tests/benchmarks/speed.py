@@ -14,7 +14,8 @@ from stillwell.core.values import Sample
 from stillwell.exports.options import Options
 from stillwell.files.tables import aligned, write_readings
 from stillwell.storage.bundle import read_bundle
-from stillwell.storage.detectors import as_function, load_detector
+from stillwell.storage.detectors import load_detector
+from stillwell.storage.networks import as_function
 from stillwell_sim.plants.built_in import BUNDLES
 from stillwell_sim.plants.tanks import tanks_plant
 from stillwell_training.experiments.baselines import l1_observer, pruned, raw, train_paper_mlp

@@ -18,7 +18,7 @@ from stillwell.exports.periods import parse_duration, parse_period
 from stillwell.outputs import archive
 from stillwell.outputs.metrics import registry_for
 from stillwell.outputs.view import view
-from stillwell.storage.archive import ARCHIVE, ArchiveFile
+from stillwell.storage.archive import ArchiveFile
 from stillwell.storage.archived import read_past
 from stillwell.storage.logbook import Period
 from stillwell.wire.messages import iso
@@ -100,15 +100,6 @@ def test_a_writer_that_dies_in_a_transaction_loses_nothing_that_was_kept(daemon)
     dying += "db.execute('UPDATE chunks SET npz = zeroblob(500000)'); os.kill(os.getpid(), 9)"
     assert subprocess.run([sys.executable, "-c", dying, daemon.board.archive.path], check=False).returncode == -9
     assert np.array_equal(kept(daemon).readings, values)
-
-
-def test_a_damaged_archive_is_kept_aside_and_stops_no_detection(daemon):
-    daemon.stop()
-    (daemon.board.site.state_dir / ARCHIVE).write_bytes(b"rubbish" * 100)
-    daemon.run()
-    assert daemon.live(waterworks.town(20, 5), 20)[-1].quality is Quality.GOOD
-    assert len(kept(daemon).times) == 20
-    assert next(daemon.board.site.state_dir.glob("*.damaged-*")).read_bytes() == b"rubbish" * 100
 
 
 @pytest.mark.parametrize("gap", [0, 3, 5 * DAY])

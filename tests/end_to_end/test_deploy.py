@@ -39,8 +39,8 @@ def test_every_query_has_data_and_an_attack_becomes_one_message_that_names_its_s
     queries = [target["expr"] for panel in board["panels"] for target in panel["targets"]]
     queries += [re.fullmatch(r"label_values\((.*), \w+\)", v["query"])[1] for v in board["templating"]["list"][1:]]
     rules = (DEPLOY / "prometheus/rules.yml").read_text()
-    queries += re.findall(r"(?:stillwell_\w+|up)(?:\{[^}]*\})?(?= *[=>[])", rules)
-    queries = [re.sub(r"(?<=incident_info){alarm.*}", "", query) for query in queries]
+    queries += re.findall(r"(?:stillwell[_:][\w:]+|up)(?:\{[^}]*\})?(?= *[=>[])", rules)
+    queries = [re.sub(r"(?<=standing){alarm.*}", "", query) for query in queries if "certificate" not in query]
     assert len(queries) >= 30
 
     def has_data(query):
@@ -88,6 +88,10 @@ def test_every_query_has_data_and_an_attack_becomes_one_message_that_names_its_s
         ).groups()
         assert 0.4 < float(measured) - float(expected) < 0.6
         assert "L5" in site.get(told["page"].removeprefix(f"http://{site.http}"))
+
+        site.daemon.process.kill()
+        eventually(lambda: has_data('max_over_time(up{job="stillwell"}[3s]) == 0'))
+        assert len(has_data('ALERTS{alertname="StillwellSensorInconsistent"}')) == 2
 
 
 def test_the_alert_rules():

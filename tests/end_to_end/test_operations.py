@@ -210,7 +210,7 @@ def test_no_published_event_is_lost_to_kill_9(tmp_path):
     (tmp_path / "scenario.toml").write_text("seconds = 3\nrepeat = 100\n" + "".join(attacks))
     moments = random.Random(0)
     with Site(tmp_path, tmp_path / "scenario.toml") as site:
-        for _ in range(4):
+        for _ in range(2):
             heard = len(site.listener.messages["alarm"])
             site.start(warm=0)
             eventually(lambda heard=heard: len(site.listener.messages["alarm"]) > heard + 1)

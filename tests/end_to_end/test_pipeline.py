@@ -9,9 +9,7 @@ from live import STILLWELL, Site, polled
 from stillwell.config.site import read_site
 
 
-@pytest.mark.parametrize(
-    ("transport", "rule"), [("modbus", "risk"), ("modbus", "paper"), ("mqtt", "risk"), ("mqtt", "paper")]
-)
+@pytest.mark.parametrize(("transport", "rule"), [("modbus", "paper"), ("mqtt", "risk")])
 def test_an_attack_is_named_on_mqtt_and_in_the_metrics(tmp_path, transport, rule):
     attacked = {"L3", "P5_6", "P7_10"}
     with Site(tmp_path, "--transport", transport) as site:

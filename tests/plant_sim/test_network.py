@@ -12,9 +12,46 @@ from stillwell.errors import BadInput
 from stillwell.units import DAY_S
 from stillwell_sim.plants.epanet import hydraulics
 from stillwell_sim.plants.epanet.engine import Engine, Orders
+from stillwell_sim.plants.epanet.meters import meter
 from stillwell_sim.plants.epanet.project import open_project
 from stillwell_sim.plants.process import Process
 from stillwell_sim.scenario import TOWN, Scenario
+from toolkit import emulated_run, toolkit_run, worst_errors
+
+STATION = """
+[JUNCTIONS]
+In 0 0
+In2 0 0
+Out 0 0
+Low 0 {draw}
+[RESERVOIRS]
+Well 10
+[TANKS]
+Tank 60 10 0 {depth} 60
+[PIPES]
+Suction Well In 100 {width} 120
+Main In2 Tank 1000 {width} 120
+Spur Tank Out 100 {width} 120
+[PUMPS]
+Pump In In2 {pump}
+[VALVES]
+Valve Out Low {width} PRV 30
+[CURVES]
+Curve 50 70
+[PATTERNS]
+Speeds 1 1.05 1.1
+[OPTIONS]
+Units {units}
+[END]
+"""
+
+
+def station(folder, pump="HEAD Curve", units="LPS", draw=10, depth=20):
+    width = 12 if units in ("GPM", "CFS", "MGD") else 300
+    (path := folder / "station.inp").write_text(
+        STATION.format(pump=pump, units=units, width=width, draw=draw, depth=depth)
+    )
+    return path
 
 
 def lived(days=2, **keys):
@@ -102,6 +139,45 @@ def test_an_outside_controller_has_the_pumps():
     assert not last.values[process.model.tags.index("S_Standby")]
 
 
+@pytest.mark.parametrize("units", ["LPS", "CMH", "GPM", "MGD"])
+@pytest.mark.parametrize("pump", ["POWER 20", "HEAD Curve PATTERN Speeds"])
+def test_flows_and_levels_are_the_toolkits_own_in_any_units(tmp_path, units, pump):
+    path = station(tmp_path, pump, units, draw=0.5 if units == "MGD" else 10, depth=300)
+    theirs = toolkit_run(path, tmp_path, 900, 8)
+    assert np.abs(theirs[0]).max() > 1
+    assert max(worst_errors(emulated_run(path, tmp_path, 900, 8), theirs)) < 0.001
+
+
+@pytest.mark.parametrize("pump", ["HEAD Curve PATTERN Speeds", "HEAD Curve SPEED 1.1"])
+def test_a_trip_and_wear_act_whatever_sets_a_pumps_speed(tmp_path, pump):
+    town = hydraulics.Hydraulics(station(tmp_path, pump).read_text(), tmp_path)
+    town.start([meter(town.network, "flow", link := town.network.number("Pump", True))], 3600, None, 1, 1)
+    usual, tripped, worn, again = (
+        town.run(3, orders)
+        for orders in (Orders(), Orders(forced={link: False}), Orders(speeds={link: 0.95}), Orders())
+    )
+    assert not tripped.any()
+    assert (0.5 * usual < worn).all()
+    assert (worn < 0.95 * usual).all()
+    assert again == pytest.approx(usual, rel=0.01)
+
+
+@pytest.mark.parametrize(("command", "pressure"), [(np.nan, 30), (1, 30), (0, 0)])
+def test_under_an_outside_controller_a_valve_regulates_while_it_is_on(tmp_path, command, pressure):
+    (tags := tmp_path / "tags.csv").write_text("tag,unit\nP_Low,m\nS_Valve,\n")
+    process = Process(Scenario(network=station(tmp_path), tags=tags, seconds=9000, controller="external"))
+    process.commands[:] = command
+    assert [scan.state[0] for scan in process.scans()][1:] == pytest.approx([pressure] * 9, abs=0.1)
+    process.town.close()
+
+
+def test_inflow_to_a_full_tank_stops_the_run_with_the_time_and_the_cause(tmp_path):
+    text = "[JUNCTIONS]\nSpring 0 -20\n[TANKS]\nTank 30 4 0 5 10\n[PIPES]\nMain Spring Tank 100 300 120\n"
+    (path := tmp_path / "spring.inp").write_text(text + "[OPTIONS]\nUnits LPS\n[END]\n")
+    told = refusal("sim", "--network", path, "--seconds", DAY_S, "--record", tmp_path / "run.csv")
+    assert "after 1.09 h of its time: the water at Spring has nowhere to go" in told
+
+
 def test_a_bad_model_is_refused_with_its_line(tmp_path):
     text = TOWN.read_text().replace("P3        Mill ", "P3        Nowhere ")
     (tmp_path / "bad.inp").write_text(text)
@@ -110,13 +186,14 @@ def test_a_bad_model_is_refused_with_its_line(tmp_path):
     assert not (tmp_path / "run.csv").exists()
 
 
-def test_hydraulics_that_do_not_converge_are_refused_with_the_time(tmp_path, monkeypatch):
+def test_hydraulics_that_do_not_converge_are_refused_with_the_time(tmp_path):
     town = hydraulics.Hydraulics(TOWN.read_text(), tmp_path)
     town.start([], 900, [0], 1, 1)
     town.run(8, Orders())
-    monkeypatch.setattr(hydraulics, "UNBALANCED", 0)
-    with pytest.raises(ValueError, match=r"do not converge from 2\.\d+ h"):
-        town.run(20, Orders())
+    en.setoption(town._project, en.TRIALS, 1)
+    en.setoption(town._project, en.UNBALANCED, 0)
+    with pytest.raises(ValueError, match="after 2 h of its time: its hydraulics do not converge"):
+        town.run(20, Orders(forced={0: False}, demand=5))
 
 
 def test_a_crash_of_the_engine_is_a_message():

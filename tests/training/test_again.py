@@ -95,6 +95,4 @@ def test_a_short_life_needs_one_relearning_and_keeps_the_earlier_history(tmp_pat
     assert kept.times[0] == waterworks.START
     assert np.isnan(kept.values[slice(*np.searchsorted(kept.times, lie))]).all()
     assert "gauge is new" in stillwell("compare", town_bundle.folder, new.folder).stdout
-    if (bound := new.manifest.measured["protection"]["gauge"]) is None:
-        pytest.xfail("a tag that is in only the end of the history is not checked")
-    assert bound < 0.5
+    assert new.manifest.measured["protection"]["gauge"] < 0.5

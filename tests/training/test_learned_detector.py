@@ -20,7 +20,8 @@ from stillwell.detectors.learned.drift import relation_errors
 from stillwell.detectors.learned.memory import Memory
 from stillwell.detectors.learned.plausibility import Plausibility
 from stillwell.storage.bundle import LOCALIZER
-from stillwell.storage.detectors import as_localizer, load_detector
+from stillwell.storage.detectors import load_detector
+from stillwell.storage.networks import as_localizer
 from stillwell_training.fit import mlp
 from stillwell_training.fit.calibrating import shipped
 from stillwell_training.fit.expectations import fit_expectations, folds_of, scales_of, select

@@ -124,7 +124,6 @@ async def test_the_field_is_polled_while_a_large_plants_step_is_under_way(zoned,
         return step(detector, sample)
 
     monkeypatch.setattr(service, "MOST_IN_LOOP", 20)
-    monkeypatch.setattr(LearnedDetector, "step", held)
     async with Gateway() as gateway:
         tags = {tag: register("d", k) for k, tag in enumerate(zoned.model.tags)}
         site = {
@@ -136,6 +135,7 @@ async def test_the_field_is_polled_while_a_large_plants_step_is_under_way(zoned,
         }
         (tmp_path / "site.toml").write_text(tomli_w.dumps(site | {"publish": {"http": str(free_address())}}))
         daemon = service.Service(tmp_path / "site.toml")
+        monkeypatch.setattr(LearnedDetector, "step", held)
         running = asyncio.create_task(daemon.run(asyncio.Event(), False))
         assert await asyncio.to_thread(stepping.wait, 30)
         asked = len(gateway.requests)

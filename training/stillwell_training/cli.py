@@ -197,11 +197,11 @@ def train(
     _make(model, files, given, Training(fit, fit_learned, effort, generator))
 
 
-@click.command(hidden=True)
+@click.command()
 @click.argument("bundle", type=PATH)
 @click.option("--out", type=PATH, metavar="DIR", required=True)
 def calibrate(bundle: Path, out: Path) -> None:
-    """Calibrate a learned bundle of an earlier version. Any command that runs one does so by itself."""
+    """Copy a learned BUNDLE of an earlier version to one that runs without its history, as for an image."""
     from stillwell_training.commands.bundling import check_target
     from stillwell_training.commands.upgrading import write_calibrated
 

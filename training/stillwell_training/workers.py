@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
-from multiprocessing import get_context, parent_process
+from multiprocessing import active_children, get_context, parent_process
 from threading import Thread
 
 import scipy.linalg  # noqa: F401  The limit on threads holds only for libraries that are already loaded.
@@ -19,6 +19,10 @@ def workers() -> Iterator[Executor]:
     with ProcessPoolExecutor(count, get_context("spawn"), initializer=_start_worker) as pool:
         try:
             yield pool
+        except (KeyboardInterrupt, SystemExit):
+            for worker in active_children():  # or the stop would wait for their jobs
+                worker.kill()
+            raise
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -1,6 +1,7 @@
 """What `stillwell health` does: rank a site's instruments by their drift, noise, stuck time and gaps."""
 
 import csv
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +13,12 @@ from stillwell.detectors.learned.drift import Drift, Residuals, drifting, median
 from stillwell.detectors.learned.equations import amount
 from stillwell.errors import BadInput, listing
 from stillwell.files.access import staging
-from stillwell.files.own import FileKind, check_free
+from stillwell.files.own import FileKind, as_file, check_free
 from stillwell.files.tables import as_text, held_runs
 from stillwell.reports.page import Row, Section, write_page
-from stillwell.storage.archive import MAINTAINED, SUSPECT
 from stillwell.storage.archived import Past, last_time, read_past
-from stillwell.storage.bundle import Bundle
+from stillwell.storage.bundle import HISTORY, Bundle
+from stillwell.storage.chunks import MAINTAINED, SUSPECT
 from stillwell.storage.learned_from import read_learned_from
 from stillwell.storage.logbook import Period
 from stillwell.storage.upgrade import calibrated
@@ -70,11 +71,8 @@ def _calibrate(bundle: Bundle, drift: Drift) -> str:
 
 def _instruments(bundle: Bundle, past: Past, drifted: list[Drift], resting: tuple[str, ...]) -> list[Health]:
     model, m = bundle.model, len(bundle.model.sensors)
-    noise, earlier, by_sensor = (
-        _noise(past.readings[:, :m]),
-        read_learned_from(bundle),
-        {each.sensor: each for each in drifted},
-    )
+    earlier = read_learned_from(bundle) if os.access(bundle.folder / HISTORY, os.R_OK) else None
+    noise, by_sensor = (_noise(past.readings[:, :m]), {each.sensor: each for each in drifted})
     steps, tuning = past.resolution, calibrated(bundle).tuning
     assert tuning
     patience = tuning.patience
@@ -118,7 +116,7 @@ def _trends(bundle: Bundle, past: Past, drifted: list[tuple[Drift, Residuals]]) 
     )
     with section.plot(len(drifted), height=1.7 * len(drifted), sharex=True) as axes:
         parts = np.array_split(np.arange(len(past.times)), min(56, len(past.times)))
-        dates = np.array([1000 * past.times[rows].mean() for rows in parts]).astype("datetime64[ms]")
+        dates = np.array([1000 * past.course[rows].mean() for rows in parts]).astype("datetime64[ms]")
         for each, (drift, found) in zip(axes, drifted, strict=True):
             errors = np.array([medians(found.values[rows]) for rows in parts]) / found.slack
             effect, tag = found.slopes / found.slack, bundle.model.sensors[drift.sensor]
@@ -135,19 +133,19 @@ def _trends(bundle: Bundle, past: Past, drifted: list[tuple[Drift, Residuals]]) 
 
 def write_health(site: Site, bundle: Bundle, period: Period, out: Path) -> list[str]:
     """Writes the page `out`, and a CSV beside it. Gives what to tell the user."""
-    model, table = bundle.model, out.with_suffix(".csv")
-    if out == table or out.is_dir():
+    model, table = bundle.model, as_file(out).with_suffix(".csv")
+    if out == table:
         raise BadInput(f"{out}: give --out the page's name, such as health.html; the CSV is written beside it")
     check_free(out, FileKind.PAGE, (table, FileKind.HEALTH))
     if period.start == -np.inf:
-        period = period._replace(start=min(period.end, last_time(site.state_dir)) - USUAL_S / site.speed)
+        period = period._replace(start=last_time(site.state_dir, period) - USUAL_S / site.speed)
     past = read_past(site.state_dir, period, site.order(model))
     past.readings[past.flags & MAINTAINED != 0] = np.nan
     honest = np.where((past.flags & SUSPECT != 0) | (past.steps > 1.5)[:, None], np.nan, past.readings)
     drifted = list(drifting(model, honest))
     instruments = _instruments(bundle, past, [drift for drift, _ in drifted], site.out_of_service)
 
-    start, end = (minute(past.times[row]) for row in (0, -1))
+    start, end = (minute(past.course[row]) for row in (0, -1))
     span = f"{duration(len(past.times) * model.period_s)} of readings, from {start} to {end}."
     first = [f"{each.tag}: {each.action}" for each in instruments if each.action][:5] or [
         "No instrument needs attention."
@@ -173,7 +171,10 @@ def write_health(site: Site, bundle: Bundle, period: Period, out: Path) -> list[
         "Drift is since the bundle was learned, and is 0 where none stands out. It is empty, like the bound, where "
         "nothing checks the sensor. Stuck, missing and named are shares of the time."
     )
-    sections = [Section("First", [span, *first]), Section("Every instrument, neediest first", [text], header, rows)]
+    sections = [
+        Section("First", [span, *past.skipped, *first]),
+        Section("Every instrument, neediest first", [text], header, rows),
+    ]
     sections += [_trends(bundle, past, drifted[:MOST_DRAWN])] if drifted else []
     with staging(out.parent) as scratch:
         write_page(scratch / out.name, f"The instruments of {site.name}", sections)
@@ -183,4 +184,4 @@ def write_health(site: Site, bundle: Bundle, period: Period, out: Path) -> list[
                 for row in instruments
             ]
             csv.writer(file).writerows([Health._fields, *cells])
-    return [span, *first, f"The page is {out}, and its table is {table}"]
+    return [span, *past.skipped, *first, f"The page is {out}, and its table is {table}"]

@@ -1,6 +1,7 @@
 """What `stillwell alarms` and `mark` do: list the journal's incidents, export one, or record what it was."""
 
 import json
+import logging
 import math
 import time
 from pathlib import Path
@@ -10,12 +11,14 @@ from stillwell.errors import listing
 from stillwell.files.access import staging
 from stillwell.files.own import FileKind, check_free
 from stillwell.files.tables import aligned, write_readings
-from stillwell.storage.database import opened
+from stillwell.storage.database import checked, opened
 from stillwell.storage.incident import Filter, Incident, read_incidents
 from stillwell.storage.journal import JOURNAL, JournalFile
 from stillwell.storage.logbook import Finding, Found, signed
 from stillwell.storage.recording import parse_recording
 from stillwell.wire.messages import iso, minute
+
+log = logging.getLogger(__name__)
 
 
 def _row(incident: Incident) -> tuple[str, ...]:
@@ -64,10 +67,14 @@ def mark(state_dir: Path, number: int, found: Found, note: str, site: str) -> st
 
 def export_incident(state_dir: Path, incident: int, out: Path) -> list[str]:
     """Gives the names of the files written."""
-    with opened(JournalFile, state_dir / JOURNAL) as file:
-        events, content = file.events(incident), file.recording(incident)
-        if not events:
+    with checked(JournalFile, state_dir / JOURNAL) as file:
+        if not (events := file.events(incident)):
             raise ValueError(f"has no incident {incident}")
+        try:
+            content = file.recording(incident)
+        except ValueError as error:
+            log.warning("incident %d has no recording: %s", incident, error)
+            content = None
         recording = parse_recording(content) if content else None
     told = out / f"incident-{incident}-events.json", FileKind.EVENTS
     check_free(out / f"incident-{incident}.json", FileKind.RECORDING)

@@ -8,11 +8,9 @@ from stillwell.errors import BadInput, listing
 from stillwell.files.tables import aligned
 from stillwell.storage.database import opened
 from stillwell.storage.journal import JOURNAL, JournalFile
-from stillwell.storage.logbook import Maintenance, signed
+from stillwell.storage.logbook import LONGEST_WORK_S, Maintenance, signed
 from stillwell.units import DAY_S
 from stillwell.wire.messages import iso
-
-LONGEST_S = 92 * DAY_S
 
 
 def _spelt(site: Site, tags: Sequence[str]) -> list[str]:
@@ -28,9 +26,9 @@ def _spelt(site: Site, tags: Sequence[str]) -> list[str]:
 
 def begin(site: Site, tags: Sequence[str], seconds: float, note: str) -> None:
     """For a tag that is under maintenance already, this sets a new end."""
-    if not 0 < seconds <= LONGEST_S:
+    if not 0 < seconds <= LONGEST_WORK_S:
         raise BadInput(
-            f"--for: must be more than nothing and at most {LONGEST_S // DAY_S} days; use out_of_service for longer"
+            f"--for: must be more than nothing, and at most {LONGEST_WORK_S // DAY_S} days; else use out_of_service"
         )
     names, now = _spelt(site, tags), time.time()
     with opened(JournalFile, site.state_dir / JOURNAL) as file:
@@ -41,7 +39,7 @@ def end(site: Site, tags: Sequence[str]) -> None:
     """With no tags, all of it."""
     with opened(JournalFile, site.state_dir / JOURNAL) as file:
         names, now = _spelt(site, tags), time.time()
-        active = [work.tag for work in file.maintenance() if work.end > now]
+        active = [work.tag for work in file.unended().values() if work.under_way(now)]
         if idle := [tag for tag in names if tag not in active]:
             raise BadInput(f"{listing(idle)}: not under maintenance")
         file.maintain(now, names or active)
@@ -49,5 +47,6 @@ def end(site: Site, tags: Sequence[str]) -> None:
 
 def under_way(site: Site) -> str:
     with opened(JournalFile, site.state_dir / JOURNAL) as file:
-        rows = [(x.tag, iso(x.start), iso(x.end), x.user, x.note) for x in file.maintenance() if x.end > time.time()]
+        works = [work for work in file.unended().values() if work.under_way(time.time())]
+    rows = [(work.tag, iso(work.start), iso(work.end), work.user, work.note) for work in works]
     return aligned([("tag", "since", "until", "by", "note"), *rows]) if rows else "Nothing is under maintenance."

@@ -1,13 +1,14 @@
 """Runs the detector over recorded files."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from stillwell.config.policy import read_advisor
 from stillwell.core.detector import Detector
 from stillwell.core.pruning import Rule
 from stillwell.core.values import Verdict
-from stillwell.errors import BadInput
+from stillwell.errors import BadInput, printable
 from stillwell.exports.containers import stem
 from stillwell.exports.grid import History, read_history
 from stillwell.exports.options import Options
@@ -52,6 +53,18 @@ def _resume(bundle: Bundle, rule: Rule | None, path: Path) -> tuple[Detector, It
     return detector, map(detector.step, recording.samples)
 
 
+@contextmanager
+def _blaming_memory(path: Path) -> Iterator[None]:
+    """A recording holds a detector's whole memory, and a change to any part of that can fail any later step."""
+    try:
+        yield
+    except (BadInput, OSError):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {printable(error, 80)}"
+        raise BadInput(f"{path}: is damaged ({cause}); export it again, or replay its readings.csv") from error
+
+
 def replay(
     bundle: Bundle,
     rule: Rule | None,
@@ -65,27 +78,27 @@ def replay(
     """Write a result for every file, or for none."""
     model, fresh = bundle.model, load_detector(bundle, rule)
     _check_targets(paths, out, report)
+
+    def write(path: Path, detector: Detector, verdicts: Iterator[Verdict], notes: list[str]) -> None:
+        stretches, advisor = Stretches(detector, traced=report), read_advisor(policy, bundle) if policy else None
+        write_result(scratch / f"{stem(path)}.csv", model, map(stretches.watch, verdicts), advisor)
+        say(f"{path}: {stretches.qualities.total()} samples, {stretches.summary}")
+        if report:
+            write_replay_report(scratch / f"{stem(path)}.html", path.name, stretches, notes)
+
     with staging(out) as scratch:
         for path in paths:
             if path.suffix.lower() == ".json":
-                (detector, verdicts), notes = _resume(bundle, rule, path), []
-            else:
-                history = read_history([path], options, model.tags, model.period_s).with_rates(model.totalizers)
-                detector, verdicts, notes = fresh, judge(fresh, history), [*history.understood, *history.notes]
-                notes += [
-                    f"{tag} is in {unit}, but the bundle has it in {model.units[tag]}."
-                    for tag, unit in history.units.items()
-                    if fold(unit) != fold(model.units.get(tag, unit))
-                ]
+                with _blaming_memory(path):
+                    write(path, *_resume(bundle, rule, path), [])
+                continue
+            history = read_history([path], options, model.tags, model.period_s).with_rates(model.totalizers)
+            notes = [*history.understood, *history.notes]
+            notes += [
+                f"{tag} is in {unit}, but the bundle has it in {model.units[tag]}."
+                for tag, unit in history.units.items()
+                if fold(unit) != fold(model.units.get(tag, unit))
+            ]
             for note in notes:
                 say(note)
-            stretches = Stretches(detector, traced=report)
-            write_result(
-                scratch / f"{stem(path)}.csv",
-                model,
-                map(stretches.watch, verdicts),
-                read_advisor(policy, bundle) if policy else None,
-            )
-            say(f"{path}: {stretches.qualities.total()} samples, {stretches.summary}")
-            if report:
-                write_replay_report(scratch / f"{stem(path)}.html", path.name, stretches, notes)
+            write(path, fresh, judge(fresh, history), notes)

@@ -161,6 +161,8 @@ class OpcServer(Server):
     url: Annotated[str, AfterValidator(check_url)]
     security: Annotated[Literal["encrypt", "sign", "none"], Lower] = "encrypt"
     server_cert_file: Path | None = None  # without one, the first certificate that the server shows is pinned
+    timeout_s: float = Field(10, gt=0, le=600)  # for each call
+    least_service_level: int = Field(2, ge=0, le=255)  # 0 is maintenance, and 1 is no data
 
     @model_validator(mode="after")
     def _secured(self) -> Self:

@@ -1,6 +1,5 @@
 """The site file: which bundle to run, where the tags are read, and where verdicts go."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Self, TypeVar
 
@@ -12,7 +11,7 @@ from stillwell.config.tags import Lower, ModbusTag, MqttTag, OpcTag, SparkplugTa
 from stillwell.core.model import Model
 from stillwell.core.pruning import Rule
 from stillwell.errors import BadInput, listing
-from stillwell.files.access import Schema, Strict, blaming, read_text
+from stillwell.files.access import Schema, Strict, blaming, parse_toml
 from stillwell.storage.bundle import Bundle, read_bundle
 
 Kind = TypeVar("Kind", bound=Tag)
@@ -117,7 +116,7 @@ def beside(part: Schema, folder: Path) -> Schema:
 def read_site(path: Path, unwritten: Path | None = None) -> Site:
     """A list that is about to be written need not be there."""
     with blaming(path):
-        settings = tomllib.loads(read_text(path))
+        settings = parse_toml(path)
         for key, section in (("tag_list", "tags"), ("shown_list", "shown")):
             if isinstance(name := settings.get(key), str) and isinstance(settings.setdefault(section, {}), dict):
                 skipped = unwritten and unwritten.resolve() == (path.parent / name).resolve()

@@ -19,6 +19,7 @@ from stillwell.files.numerals import WORDS, parse_number, proven_marks
 from stillwell.files.tables import from_text
 
 LARGEST_LIST = 16 * 2**20  # bytes
+MOST_COLUMNS, LONGEST_HEADING = 1000, 200  # with a heading; its letters
 NUMBERS = ("min", "max", "address", "bit", "scale", "offset", "resolution", "every_s", "deadband")
 FLAGS = WORDS | {"x": 1, "y": 1, "1": 1, "1.0": 1, "ja": 1, "n": 0, "0": 0, "0.0": 0, "-": 0, "nein": 0}
 ROLES = {
@@ -55,6 +56,10 @@ COLUMNS = {fold(key): key for key in (*Meaning.model_fields, *PLACE_KEYS, "tag")
 }  # fmt: skip
 
 
+def _key(heading: str) -> str | None:
+    return COLUMNS.get(fold(heading)) if 0 < len(heading) < LONGEST_HEADING else None
+
+
 def _table(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """The header, under any title, and the numbered rows below it."""
     best: tuple[int, list[str], list[tuple[int, list[str]]]] = 0, [], []
@@ -65,7 +70,7 @@ def _table(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
         except csv.Error as error:
             raise ValueError(f"line {reader.line_num}: a quoted cell is not closed") from error
         for k, (_, row) in enumerate(rows[:100]):
-            keys = {COLUMNS.get(fold(cell)) for cell in row} - {None}
+            keys = set(map(_key, set(row))) - {None}
             if "tag" in keys and len(keys) > best[0]:
                 best = len(keys), row, rows[k + 1 :]
     if best[0] < 2:
@@ -75,10 +80,12 @@ def _table(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
 
 def _keys(header: list[str]) -> list[str | None]:
     """Columns of the user's own, such as a description, are passed over. A misspelt one must not be."""
-    keys = [COLUMNS.get(fold(cell)) for cell in header]
+    if sum(map(bool, header)) > MOST_COLUMNS:
+        raise ValueError(f"has more than the limit of {MOST_COLUMNS} columns")
+    keys = list(map(_key, header))
+    unused = [name for name, key in COLUMNS.items() if key not in keys]
     for cell, key in zip(header, keys, strict=True):
-        like = difflib.get_close_matches(fold(cell), [c for c in COLUMNS if COLUMNS[c] not in keys], 1, 0.8)
-        if not key and like:
+        if cell and not key and (like := difflib.get_close_matches(fold(cell[:LONGEST_HEADING]), unused, 1, 0.8)):
             raise ValueError(f"the column {cell!r} is unknown; is it {COLUMNS[like[0]]}?")
         if key and keys.count(key) > 1:
             raise ValueError(f"two columns give the {key}")

@@ -3,10 +3,7 @@
 import math
 import re
 
-import polars as pl
-
 from stillwell.exports.options import Options
-from stillwell.exports.times import DAY, SECOND, parse_times, to_utc
 from stillwell.storage.logbook import Period
 from stillwell.units import DAY_S
 
@@ -23,6 +20,10 @@ AMOUNT = r"\s*(\d+(?:[.,]\d{1,2})?)\s*([a-z]+)\s*"
 
 def parse_moment(text: str, zone: str | None, is_end: bool = False) -> float:
     """The year comes first, as nothing else is plain in one date. A date alone `is_end` at the end of that day."""
+    import polars as pl  # only now, so that a site's upkeep works on a processor that polars does not
+
+    from stillwell.exports.times import DAY, SECOND, parse_times, to_utc
+
     text, at, zoned = text.strip(), None, False
     if re.match(r"\d{4}[-/. ]", text):
         _, at, zoned = parse_times(pl.Series([text]), Options(date_order="ymd")).row(0)

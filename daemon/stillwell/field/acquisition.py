@@ -104,5 +104,9 @@ class Acquisition:
         return self._assembler.skews
 
     def faults(self) -> dict[str, str]:
-        """What is wrong now with each device, broker or topic."""
-        return {subject: fault for subject, fault in self._assembler.faults.items() if fault}
+        """What is wrong now with each device, broker or topic, and with any tags."""
+        faults = {subject: fault for subject, fault in self._assembler.faults.items() if fault}
+        return faults | {names: cause for cause, names in self._assembler.causes.items()}
+
+    def expiries(self) -> dict[str, float]:
+        return self._assembler.expiries

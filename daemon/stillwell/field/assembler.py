@@ -1,7 +1,9 @@
 """Makes one sample for each model period from readings that arrive at their own times."""
 
+import logging
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress
 
 import numpy as np
@@ -10,10 +12,13 @@ from stillwell.config.site import Site, shown_key
 from stillwell.config.tags import MqttTag, Tag
 from stillwell.core.model import Model
 from stillwell.core.values import Sample, Status
+from stillwell.errors import listing
 from stillwell.field.source import LEAST_SILENCE_S, Intake, Reading
 from stillwell.field.timeline import Timeline
 from stillwell.files.totals import Totalizer
 from stillwell.units import HOUR_S
+
+log = logging.getLogger(__name__)
 
 NOTHING = (math.nan, Status.MISSING)
 
@@ -61,12 +66,15 @@ class Assembler(Intake):
         self._heard = [math.inf if name in resting else self.next for name in names]  # resting tags are never lost
         self._changed = [self.next] * len(tags)  # the sample of a held tag's latest change
         self._until = [math.inf] * len(tags)  # to which a held value is vouched for
+        self.causes: dict[str, str] = {}  # each with the tags that it leaves without a value
+        self._explained = -math.inf  # the sample at which those were last looked into
 
     def inherit(self, before: "Assembler", held: Collection[str]) -> None:
         """Go on from its next sample, with what it has of the unchanged tags; of held ones, only the `held`."""
         self.next, self._changed = before.next, [before.next] * len(self._last)
         for name in (name for name, tag in self._tags.items() if before._tags.get(name) == tag):
             new, old = self._index[name], before._index[name]
+            self.remark(name, before.remarks.get(name, ""))
             if new in self._totals:
                 self._totals[new] = before._totals[old]
             if name in held or not self._held[new]:
@@ -81,11 +89,13 @@ class Assembler(Intake):
 
     def put(self, position: float, readings: list[Reading]) -> None:
         number, finished = math.ceil(position - ON_TIME), math.floor(position + ON_TIME)
-        reported, missing = self._reported, Status.MISSING
+        reported, remarks, missing = self._reported, self.remarks, Status.MISSING
         for name, value, status in readings:
             i, key = self._index[name], number
             if reported[i] < finished:
                 reported[i] = finished
+            if remarks and not status:
+                remarks.pop(name, None)
             if self._held[i]:  # changes keep their order, whatever their times say
                 key = max(number, self.next, self._changed[i])
                 if (lapse := max(self._until[i] + 1, self.next, self._changed[i] + 1)) < key:
@@ -108,8 +118,15 @@ class Assembler(Intake):
             if reported[i] < finished:
                 reported[i] = finished
 
-    def remark(self, name: str, reason: str) -> None:
-        pass
+    def _explain(self, statuses: Sequence[Status]) -> None:
+        groups = defaultdict[str, list[str]](list)
+        for name, status in zip(self._index, statuses, strict=True):
+            if status not in (Status.OK, Status.MISSING) and (cause := self.cause(name, status)):
+                groups[cause].append(name)
+        causes, self._explained = {cause: listing(names) for cause, names in groups.items()}, self.next
+        for cause, names in causes.items() - self.causes.items():
+            log.warning("%s: %s", names, cause)
+        self.causes = causes
 
     def deadline(self, now: float) -> float:
         """The position at which `due` may next have something, if no reading comes first."""
@@ -137,5 +154,7 @@ class Assembler(Intake):
                 slot[i] = rate, slot[i][1] or (Status.OK if math.isnan(rate) or tag.within(rate) else Status.FAULT)
             self.next += 1
             values, status = zip(*slot, strict=True)
+            if (self.next - self._explained) * self.timeline.period_s >= LEAST_SILENCE_S:
+                self._explain(status)
             time = self.timeline.time_of(self.next - 1)
             yield Sample.of(time, np.array(values, float), self._variance, np.frombuffer(bytes(status), np.int8))

@@ -1,97 +1,170 @@
 """What is known of one Sparkplug edge node, from its births, data and deaths. It has no I/O and no clock."""
 
 import math
-from dataclasses import dataclass, field
+from collections import defaultdict
 from typing import NamedTuple
 
 from stillwell.core.values import Status
-from stillwell.wire.sparkplug import REBIRTH, SESSION, Message, Metric, number
+from stillwell.field.sequence import NUMBERS, REORDER_S, Heard
+from stillwell.wire.sparkplug import MOST_METRICS, REBIRTH, SESSION, Metric, number
 
 WILL_S = 300.0  # after a birth, for which the will of the session before it may still come
-MOST_METRICS = 200_000
+DOUBT_S = 60.0  # in which a node must speak, after a death that may have been its own
+LONGEST_NAME = 500
 Key = tuple[str, str]  # a device, which is empty for the node itself, and a metric
+CAUSES = {
+    Status.MISSING: "its metric is null, or is no number",
+    Status.FAULT: "its metric's quality is bad, or it is not finite",
+    Status.UNCERTAIN: "its metric's quality is uncertain",
+}
+UNTIMELY = "its metric's time is over max_skew_s from now, so it is not live"
 
 
 class Value(NamedTuple):
     number: float
     status: Status
     time: float | None = None
+    cause: str = ""  # for which it is not live
 
 
 UNKNOWN = Value(math.nan, Status.LOST)
 
 
-@dataclass
 class EdgeNode:
-    values: dict[Key, Value] = field(default_factory=dict)
-    born: bool = False  # and no message has been missed since
-    dead: bool = False
-    _names: dict[tuple[str, int], str] = field(default_factory=dict)  # by device and alias
-    _types: dict[Key, int] = field(default_factory=dict)
-    _seq: int | None = None
-    _sessions: list[int] = field(default_factory=list)  # the bdSeq of each birth on its present connection
-    _born_at: float = -math.inf
-    _asked: bool = False  # for a rebirth, by anyone
+    """Its methods give the metrics whose values they change."""
+
+    def __init__(self, max_skew_s: float) -> None:
+        self.values: dict[Key, Value] = {}
+        self.born = self.dead = False
+        self.missed = False  # a message, since its birth
+        self.devices = set[str]()  # that have been born, and have not died
+        self._offset_s = math.inf  # of its clock at its birth, from ours that is never set
+        self._max_skew_s = max_skew_s
+        self._names: dict[tuple[str, str, int], str] = {}  # by device, template and alias
+        self._types: dict[Key, int] = {}
+        self._members = defaultdict[Key, set[Key]](set)  # of each template
+        self._sessions: list[int] = []  # the bdSeq of each birth on its present connection
+        self._owed: list[int] = []  # and of the connection before, whose will has not come
+        self._born_at = self._died_at = -math.inf
+        self._doubted_until = math.inf
+        self._asked = False  # for a rebirth, by anyone
 
     def value(self, key: Key) -> Value:
         return UNKNOWN if self.dead else self.values.get(key, UNKNOWN)
 
     def miss(self) -> list[Key]:
-        """Any value may have changed meanwhile, and a birth may have given the aliases to other metrics."""
-        self.born, self._seq, self._names = False, None, {}
-        return self._forget(None)
+        """Any value may have changed meanwhile. The aliases last, unless it has been dead."""
+        changed = self.forget() if self.dead else self._lose(None)
+        self.missed = True
+        return changed
 
-    def _forget(self, device: str | None) -> list[Key]:
+    def forget(self) -> list[Key]:
+        """A birth may have been missed, and have given the aliases to other metrics."""
+        self.born, self.missed, self._names = False, False, {}
+        return self._lose(None)
+
+    def _lose(self, device: str | None) -> list[Key]:
         gone = [key for key in self.values if device in (None, key[0])]
         for key in gone:
             del self.values[key]
         return gone
 
-    def hear(self, kind: str, device: str, message: Message, now_s: float) -> list[Key]:
-        """Gives the metrics whose values this changes."""
-        if kind == "NCMD":
-            self._asked |= bool(message.find(REBIRTH))
-        if kind == "NDEATH":
-            self.dead |= self._is_own_death(message.find(SESSION), now_s)
-            return list(self.values) if self.dead else []
-        if kind not in ("NBIRTH", "NDATA", "DBIRTH", "DDATA", "DDEATH"):
-            return []
+    def wait(self, now_s: float) -> list[Key]:
+        return self._die(now_s) if now_s > self._doubted_until else []
+
+    def _die(self, now_s: float) -> list[Key]:
+        self.dead, self._died_at, self._doubted_until = True, now_s, math.inf
+        return list(self.values)
+
+    def overhear_command(self, heard: Heard) -> None:
+        self._asked |= bool(heard.message.find(REBIRTH))
+
+    def hear_death(self, heard: Heard) -> list[Key]:
+        """Some publishers omit bdSeq, some raise it by one on the same connection, and some restart it at a reboot.
+
+        So only soon after a birth that nobody asked for can a death be the late will of the connection before.
+        """
+        session, now_s = heard.message.find(SESSION), heard.arrival_s
+        if not isinstance(session, int) or not self._sessions or now_s > self._born_at + WILL_S:
+            return self._die(now_s)
+        is_own, is_owed = session in self._sessions, session in self._owed
+        self._owed = [] if is_owed else self._owed
+        if not is_owed and (is_own or session == (self._sessions[-1] + 1) % NUMBERS):
+            return self._die(now_s)
+        is_earlier = (self._sessions[-1] - session) % NUMBERS < NUMBERS / 2
+        if is_own or not (is_owed or is_earlier):
+            self._doubted_until = min(self._doubted_until, now_s + DOUBT_S)
+        return []
+
+    def hear(self, heard: Heard) -> list[Key]:
+        """A birth, data or a device's death, in its place in the sequence."""
+        kind, device, changed = heard.kind, heard.device, list[Key]()
         if kind == "NBIRTH":
-            changed, session = self.miss(), message.find(SESSION)
-            self._sessions = self._sessions[-9:] if self._asked and not self.dead else []
-            self._sessions += [session] if isinstance(session, int) else []
-            self.born, self._born_at, self._asked, self._types = True, now_s, False, {}
-        elif self._seq is not None and message.seq not in (None, (self._seq + 1) % 256):
-            changed = self.miss()
-        else:
-            changed = list(self.values) if self.dead else []  # it goes on where it was, so that death was another's
-        self.dead, self._seq = False, message.seq
+            changed = self._be_born(heard)
+        elif self.dead and heard.arrival_s > self._died_at + REORDER_S:  # so that death was another's
+            self.dead, changed = False, list(self.values)
+        if heard.arrival_s > self._doubted_until - DOUBT_S + REORDER_S:
+            self._doubted_until = math.inf
         if kind in ("DBIRTH", "DDEATH"):
             self._names = {key: name for key, name in self._names.items() if key[0] != device}
-            changed += self._forget(device)
-        if kind != "DDEATH":
-            changed += filter(None, [self._store(device, metric, kind.endswith("BIRTH")) for metric in message.metrics])
+            self.devices = self.devices | {device} if kind == "DBIRTH" else self.devices - {device}
+            changed += self._lose(device)
+        if kind != "DDEATH":  # of several values of one metric, the newest counts
+            for metric in sorted(heard.message.metrics, key=lambda each: each.time or math.inf):
+                changed += self._store(heard, metric)
         return changed
 
-    def _is_own_death(self, session: float | None, now_s: float) -> bool:
-        """Some publishers omit bdSeq, and some raise it without a new connection. So only an earlier one, soon after a
-        birth that nobody asked for, is the late will of a session that has been replaced."""
-        if not isinstance(session, int) or not self._sessions or session in self._sessions:
-            return True
-        return (self._sessions[-1] - session) % 256 > 128 or now_s > self._born_at + WILL_S
+    def _be_born(self, heard: Heard) -> list[Key]:
+        changed, session = self.forget(), heard.message.find(SESSION)
+        if self.dead or not self._asked:
+            self._sessions, self._owed = [], [] if self.dead else self._sessions
+        self._sessions = self._sessions[-9:] + ([session] if isinstance(session, int) else [])
+        self.born, self._born_at, self.devices = True, heard.arrival_s, {""}
+        self.dead = self._asked = False
+        self._offset_s, self._doubted_until = (heard.message.time or heard.time) - heard.arrival_s, math.inf
+        self._types.clear()
+        self._members.clear()
+        return changed
 
-    def _store(self, device: str, metric: Metric, birth: bool) -> Key | None:
-        name = metric.name or (None if metric.alias is None else self._names.get((device, metric.alias)))
-        if name is None or len(self._names) + len(self._types) + len(self.values) > 3 * MOST_METRICS:
-            return None
-        if birth and metric.alias is not None:
-            self._names[device, metric.alias] = name
-        key = device, name + metric.member
-        if metric.datatype:
+    def _named(self, device: str, metric: Metric, is_birth: bool) -> list[str]:
+        """Each template that it is in, from the outermost, and then itself; as far as they are known."""
+        path = list[str]()
+        for name, alias in metric.path:
+            above = path[-1] if path else ""
+            whole = f"{above}/{name}" if above and name else name or self._names.get((device, above, alias or 0))
+            if not whole or len(whole) > LONGEST_NAME or (not name and alias is None):
+                break
+            if is_birth and alias is not None:
+                self._names[device, above, alias] = whole
+                self._names.setdefault((device, "", alias), whole)  # a member may be sent by its alias alone
+            path.append(whole)
+        return path
+
+    def _store(self, heard: Heard, metric: Metric) -> list[Key]:
+        if len(self._names) + len(self._types) + len(self.values) + len(self._members) > 4 * MOST_METRICS:
+            return []
+        device, is_birth = heard.device, heard.kind.endswith("BIRTH")
+        if not (keys := [(device, name) for name in self._named(device, metric, is_birth)]):
+            return []
+        key, is_known = keys[-1], len(keys) == len(metric.path)
+        for template in keys[:-1]:
+            self._members[template].add(key)
+        if metric.datatype and is_known:
             self._types[key] = metric.datatype
         if metric.historical:
-            return None
-        value = None if metric.raw is None else number(metric.raw, self._types.get(key, 0))
-        status = metric.status or (Status.MISSING if value is None else Status.OK)
-        self.values[key] = Value(math.nan if value is None or status else value, status, metric.time)
-        return key
+            return []
+        value = number(metric.raw, self._types.get(key, 0)) if metric.raw is not None and is_known else None
+        if status := metric.status or (Status.MISSING if value is None else Status.OK):
+            changed = [key, *self._members.get(key, ())]  # what holds of a template holds of all that is in it
+            self.values |= dict.fromkeys(changed, Value(math.nan, status, metric.time, CAUSES[status]))
+            return changed
+        assert value is not None
+        self.values[key] = Value(
+            value, status, metric.time, "" if is_birth or self._timely(heard, metric) else UNTIMELY
+        )
+        return [key]
+
+    def _timely(self, heard: Heard, metric: Metric) -> bool:
+        """By our clock, or by the node's as it was at its birth."""
+        time = metric.time or heard.time
+        return min(abs(time - heard.time), abs(time - heard.arrival_s - self._offset_s)) <= self._max_skew_s

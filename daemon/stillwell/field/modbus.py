@@ -159,10 +159,12 @@ class Poller(Source):
         unit.back_off_s = 0
         if len(unit.requests) > planned:
             unit.replan_at = now + REPLAN_S / period
-        faults = [f"{name or 'the counter'}: {got}" for name, got in words.items() if isinstance(got, BadReply)]
-        if faults:
+        if faults := {name: str(got) for name, got in words.items() if isinstance(got, BadReply)}:
             self._assembler.dropped["bad_reply"] += 1
-        self._assembler.complain(unit.name, "; ".join(faults))
+            self._assembler.remarks |= faults
+        self._assembler.complain(
+            unit.name, "; ".join(f"{name or 'the counter'}: {got}" for name, got in faults.items())
+        )
         return self._place(unit, words, number)
 
     @staticmethod
@@ -184,6 +186,7 @@ class Poller(Source):
         if self._repeated(unit, words):
             frozen = (now - unit.changed_at) * self._timeline.period_s > LEAST_SILENCE_S
             if frozen:
+                self._assembler.remarks |= dict.fromkeys(unit.tags, "its device is frozen: it repeats itself")
                 self._assembler.put(number, [each for each in unit.readings(words) if each[0] in self._assembler.shown])
                 return number, [each for each in unit.nothing(Status.FAULT) if each[0] not in self._assembler.shown]
             return number - device.counts_samples, unit.nothing(Status.MISSING)

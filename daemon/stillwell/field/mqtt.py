@@ -8,7 +8,7 @@ from stillwell.core.values import Status
 from stillwell.field.assembler import PATIENCE
 from stillwell.field.senders import Senders
 from stillwell.field.source import LEAST_SILENCE_S, Intake, Reading
-from stillwell.field.subscription import Received, Subscriber
+from stillwell.field.subscription import OVERSIZED, Received, Subscriber
 from stillwell.field.timeline import Alignment
 from stillwell.wire import payloads
 from stillwell.wire.quality import grade
@@ -34,6 +34,7 @@ class MqttSource(Subscriber):
         self._clocks = Alignment(intake.timeline.period_s, intake.wait, stamped=True)
         self._heard: dict[str, float] = {}  # each tag's last message on this connection
         self._changed: dict[str, float] = {}  # the source's time of each held tag's last change
+        self._found = set[str]()  # the tags that some message has had
         self.payloads: dict[str, bytes] = {}  # the start of each topic's last
 
     def read(self, message: Received) -> None:
@@ -49,18 +50,21 @@ class MqttSource(Subscriber):
         except ValueError as error:
             for name in tags:
                 intake.remark(name, f"malformed: {error}")
+            intake.put(message.position, [each for each in self._held if each[0] in tags])  # it may have been a change
             tags = {}
         for name, tag in tags.items():
             try:
                 value, status, time = self._read_tag(name, tag, document)
             except LookupError as error:  # a topic's fields, or devices, may have separate messages
-                intake.remark(name, f"the message has {error}")
+                if name not in self._found:
+                    intake.remark(name, f"the message has {error}")
                 addressed |= bool(tag.where)
                 continue
             except ValueError as error:
                 intake.remark(name, f"malformed: {error}")
                 faults.add("malformed")
                 value, status, time = math.nan, Status.MISSING, None
+            self._found.add(name)
             if self._is_new(name, tag, message, time):
                 stamped.setdefault(None if tag.held else time, []).append((name, value, status))
             else:
@@ -69,7 +73,8 @@ class MqttSource(Subscriber):
         for time, readings in stamped.items():
             if not self._place(topic, message.position, time, readings):
                 faults.add("out_of_time")
-        intake.dropped.update(faults if faults or stamped or addressed else ["malformed"])
+        if message.payload is not OVERSIZED:  # which has been counted
+            intake.dropped.update(faults if faults or stamped or addressed else ["malformed"])
 
     def _read_tag(self, name: str, tag: MqttTag, document: Any) -> tuple[float, Status, float | None]:
         """The value, its status and its source's time. Raises LookupError if the message does not have them."""
@@ -106,21 +111,27 @@ class MqttSource(Subscriber):
         follows = not (tag.held or time) and gap_s < max(PATIENCE * max(tag.every_s or 0, period_s), LEAST_SILENCE_S)
         return not message.retained or follows
 
+    def _skew(self, source: str, time: float, arrival: float) -> str:
+        """Notes a source's clock. Gives the fault if what it stamps is not live, and otherwise nothing."""
+        intake = self._intake
+        skew = intake.skews[source] = time - intake.timeline.time_of(arrival)
+        if abs(skew) <= self.max_skew_s:
+            return ""
+        return f"its times are over max_skew_s {'ahead of' if skew > 0 else 'behind'} this machine's, so not live"
+
     def _place(self, topic: str, arrival: float, time: float | None, readings: list[Reading]) -> bool:
         """Tells whether they have a place."""
         intake, position = self._intake, None
         if time is None:
             intake.put(arrival, readings)
             return True
-        intake.complain(topic, fault := self.skew(topic, time, arrival))
+        intake.complain(topic, fault := self._skew(topic, time, arrival))
         if not fault:
             position = self._clocks.place(topic, intake.timeline.position_of(time), arrival)
         if position is not None:
             intake.put(position, readings)
             return True
         for name, _, _ in readings:
-            intake.remark(
-                name, f"{fault or 'its clock is off, and is followed once that holds'} ({intake.skews[topic]:+.0f} s)"
-            )
+            intake.remark(name, fault or "its clock is off, and is followed once that holds")
         intake.put(arrival, [each for each in readings if each[0] in intake.shown])
         return False

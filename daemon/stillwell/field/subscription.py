@@ -18,6 +18,7 @@ from stillwell.field.timeline import Timeline
 from stillwell.wire.broker import Connection
 
 INBOX_MESSAGES, INBOX_BYTES = 10_000, 16 * 2**20
+OVERSIZED = b"\xff (too large)"  # stands in for such a payload, and is malformed in every format
 FILTERS_AT_ONCE = 8  # AWS IoT's limit
 
 
@@ -31,13 +32,18 @@ class Received(NamedTuple):
 class Subscription(Connection):
     """Paho's thread only fills the bounded inbox."""
 
-    def __init__(self, broker: Broker, filters: Mapping[str, bool], largest: int, timeline: Timeline) -> None:
-        """For each filter: whether a message should keep the retain flag that it was published with."""
+    def __init__(
+        self, broker: Broker, filters: Mapping[str, bool], optional: Collection[str], largest: int, timeline: Timeline
+    ) -> None:
+        """For each filter: whether a message should keep the retain flag that it was published with.
+
+        It is no fault if the broker refuses the `optional` ones.
+        """
         super().__init__(broker, f"{broker.client_id or 'stillwell'}{secrets.token_hex(6)}", "reading")
         self.settings = broker.identity(), filters
         self.wake: Callable[[], None] = lambda: None
         self.subscribed = False
-        self._filters, self._largest, self._timeline = filters, largest, timeline
+        self._filters, self._optional, self._largest, self._timeline = filters, optional, largest, timeline
         self._inbox: deque[Received] = deque()
         self._asked: dict[int | None, list[str]] = {}
         self._bytes_in = self._bytes_out = 0  # each is written by one thread
@@ -66,7 +72,8 @@ class Subscription(Connection):
 
     def _granted(self, _client: Client, _data: Any, packet: int, grants: list[ReasonCode], _more: Any) -> None:
         asked = self._asked.pop(packet, [])
-        if refused := [topic for topic, grant in zip(asked, grants, strict=False) if grant.is_failure]:
+        failed = (topic for topic, grant in zip(asked, grants, strict=False) if grant.is_failure)
+        if refused := [topic for topic in failed if topic not in self._optional]:
             self.report(f"refused the subscription to {', '.join(refused)}")
         self.subscribed = not self._asked
         self.wake()
@@ -80,26 +87,35 @@ class Subscription(Connection):
         self.wake()
 
     def _message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
-        size = len(message.payload)
-        if size > self._largest:
+        payload = bytes(message.payload)
+        if len(payload) > self._largest:
             self._dropped["oversized"] += 1
-        elif len(self._inbox) >= INBOX_MESSAGES or self._bytes_in - self._bytes_out + size > INBOX_BYTES:
+            payload = OVERSIZED
+        if len(self._inbox) >= INBOX_MESSAGES or self._bytes_in - self._bytes_out + len(payload) > INBOX_BYTES:
             self._dropped["overflow"] += 1
             if all(last.topic is not None for last in list(self._inbox)[-1:]):
                 self._interrupt()  # what was dropped may have been a held tag's change
         else:
-            self._bytes_in += size
-            self._inbox.append(Received(self._timeline.now(), message.topic, bytes(message.payload), message.retain))
+            self._bytes_in += len(payload)
+            self._inbox.append(Received(self._timeline.now(), message.topic, payload, message.retain))
             self.wake()
 
 
 class Subscriber(Source):
     """A source on the site's broker."""
 
-    def __init__(self, intake: Intake, names: Collection[str], filters: Mapping[str, bool], largest: int) -> None:
+    def __init__(
+        self,
+        intake: Intake,
+        names: Collection[str],
+        filters: Mapping[str, bool],
+        largest: int,
+        optional: Collection[str] = (),
+    ) -> None:
         assert intake.site.mqtt
         self._intake, self._names, self._broker = intake, names, intake.site.mqtt
-        self.subscription = Subscription(self._broker, filters, largest, intake.timeline)
+        self.subscription = Subscription(self._broker, filters, optional, largest, intake.timeline)
+        self.max_skew_s = max(self._broker.max_skew_s, (1 + intake.wait) * intake.timeline.period_s)
 
     def take_over(self, before: Self) -> Collection[str]:
         if before.subscription.settings != self.subscription.settings:
@@ -118,14 +134,6 @@ class Subscriber(Source):
 
     @abstractmethod
     def read(self, message: Received) -> None: ...
-
-    def skew(self, source: str, time: float, arrival: float) -> str:
-        """Notes a source's clock. Gives the fault if what it stamps is not live, and otherwise nothing."""
-        intake = self._intake
-        skew = intake.skews[source] = time - intake.timeline.time_of(arrival)
-        if abs(skew) <= max(self._broker.max_skew_s, (1 + intake.wait) * intake.timeline.period_s):
-            return ""
-        return f"its times are over max_skew_s {'ahead of' if skew > 0 else 'behind'} this machine's, so not live"
 
     async def close(self) -> None:
         await asyncio.to_thread(self.subscription.stop)

@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from bs4.dammit import UnicodeDammit
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -17,7 +17,11 @@ from stillwell.errors import BadInput
 
 ENCODINGS = ["utf-8", "windows-1252"]  # in turn, unless a byte order mark says which
 SEPARATORS = (",", ";", "\t", "|")
-LARGEST_SETTINGS = 256 * 2**20  # bytes in a site, scenario, model or bundle file
+LARGEST_SETTINGS = 256 * 2**20  # bytes in a model or bundle file
+LARGEST_TOML = 16 * 2**20
+# A dotted key costs tomllib memory as the square of its parts.
+DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.){0,200}+"|'[^'\n]{0,200}+')[ \t]*+){50}""")
+SCRATCH = ".stillwell-"  # how the name of a folder of unfinished files begins
 
 
 class Strict(BaseModel):
@@ -42,6 +46,8 @@ def blaming(path: Path | str) -> Iterator[None]:
         raise BadInput(f"{path}: not UTF-8 text; save it as UTF-8") from error
     except ValueError as error:
         raise BadInput(f"{path}: {error}") from error
+    except RecursionError as error:
+        raise BadInput(f"{path}: nested too deeply") from error
 
 
 def explain(error: ValidationError) -> str:
@@ -61,6 +67,8 @@ def explain(error: ValidationError) -> str:
 
 def read_bytes(path: Path, largest: int = LARGEST_SETTINGS) -> bytes:
     with blaming(path):
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise ValueError("is a device or a pipe, and not a file")
         if path.stat().st_size > largest:
             raise ValueError(f"larger than the limit of {largest // 2**20} MB")
         return path.read_bytes()
@@ -93,9 +101,16 @@ def read_json(path: Path, schema: type[Schema]) -> Schema:
         return schema.model_validate_json(read_text(path))
 
 
+def parse_toml(path: Path) -> dict[str, Any]:
+    with blaming(path):
+        if DEEP_KEY.search(text := read_text(path, LARGEST_TOML)):
+            raise ValueError("nested too deeply")
+        return tomllib.loads(text)
+
+
 def read_toml(path: Path, schema: type[Schema]) -> Schema:
     with blaming(path):
-        return schema.model_validate(tomllib.loads(read_text(path)))
+        return schema.model_validate(parse_toml(path))
 
 
 def _sync(path: Path) -> None:
@@ -113,13 +128,17 @@ def staging(folder: Path) -> Iterator[Path]:
         if folder.exists() and not folder.is_dir():
             raise ValueError("is a file, not a folder")
         nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.is_dir())
-        scratch = Path(tempfile.mkdtemp(prefix=".stillwell-", dir=nearest))
+        scratch = Path(tempfile.mkdtemp(prefix=SCRATCH, dir=nearest))
     try:
-        yield scratch
+        try:
+            yield scratch
+        except OSError as error:
+            raise BadInput(f"{folder}: nothing was written: {error.strerror or error}") from error
         with blaming(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            for path in sorted(scratch.iterdir()):
-                _sync(path)
+            for path in (paths := sorted(scratch.iterdir())):
+                _sync(path)  # a full disk may only now say so
+            for path in paths:
                 path.replace(folder / path.name)
             _sync(folder)
     finally:

@@ -15,7 +15,7 @@ class FileKind(Enum):
     """How each begins, in every release."""
 
     RESULT = rb"time,alarm,quality,suspects,"
-    READINGS = rb"time,[^\n]*\n\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z,"
+    READINGS = rb"time_*,[^\n]*\n\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z,"
     TRUTH = rb"time,attacked,"
     HEALTH = rb"tag,unit,need,action,"
     PAGE = rb"<!doctype html>\n.{,200}content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
@@ -33,6 +33,13 @@ def is_own(path: Path, kind: FileKind) -> bool:
             return False
         with path.open("rb") as file:
             return bool(re.match(kind.value, file.read(HEAD), re.DOTALL))
+
+
+def as_file(path: Path) -> Path:
+    """An output that must be a file."""
+    if not path.name or path.is_dir():
+        raise BadInput(f"{path}: is a folder; give the name of a file")
+    return path
 
 
 def check_free(

@@ -29,6 +29,14 @@ def number_cells(numbers: list[float]) -> list[str]:
     return (("%.9g," * len(numbers)) % tuple(numbers)).replace("nan", "").split(",")[:-1]
 
 
+def time_heading(tags: Sequence[str]) -> str:
+    """`time`, unless a tag has that name."""
+    taken, heading = {tag.casefold() for tag in tags}, "time"
+    while heading in taken:
+        heading += "_"
+    return heading
+
+
 def headings(tags: Sequence[str], totalizers: Collection[str]) -> list[str]:
     return [as_text(tag + RATE_MARK * (tag in totalizers)) for tag in tags]
 
@@ -39,7 +47,7 @@ def write_readings(
     """Times and values, in the plain form that `replay` and `train` read."""
     with path.open("w", newline="", encoding="utf-8") as file:
         out = csv.writer(file)
-        out.writerow(["time", *headings(tags, totalizers)])
+        out.writerow([time_heading(tags), *headings(tags, totalizers)])
         out.writerows([iso(time), *number_cells(values.tolist())] for time, values in rows)
 
 

@@ -2,14 +2,14 @@
 
 import logging
 import shutil
-import sqlite3
 import threading
 from collections import deque
 from pathlib import Path
 
-from stillwell.storage.archive import ARCHIVE, ArchiveFile, Chunk, Entry, Layout
-from stillwell.storage.database import set_aside_if_damaged
-from stillwell.storage.recording import Recording, parse_recording, recording_json
+from stillwell.storage.archive import ARCHIVE, ArchiveFile
+from stillwell.storage.chunks import Chunk, Entry, Layout
+from stillwell.storage.database import FAULTS, is_damage, mend
+from stillwell.storage.recording import Recording, parse_recording, recording_parts
 from stillwell.units import DAY_S
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 FLUSH_S = 5.0  # the most that kill -9 loses
 CHUNK_VALUES, WAITING_VALUES = 50_000, 250_000  # samples times tags: packed together, and held while the disk fails
 RESERVE = 50 * 2**20  # bytes of the disk that are left to the journal
-FAILURES = sqlite3.Error, OSError, ValueError
+FAILURES = *FAULTS, OSError, ValueError
 
 
 class Archive:
@@ -34,6 +34,7 @@ class Archive:
         self._layout: Layout | None = None
         self._loose: list[Entry] = []  # written, but not yet packed
         self._pieces: list[int] = []
+        self._trimmed_to: tuple[float, float] | None = None
         self._stopping, self._flushing = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._work, name="archive", daemon=True)
 
@@ -48,7 +49,6 @@ class Archive:
             return parse_recording(content) if content else None
         except FAILURES as error:
             log.warning("%s: the detector starts afresh: %s", self.path, error)
-            self._failed(error)
             return None
 
     def _failed(self, error: Exception) -> None:
@@ -56,7 +56,7 @@ class Archive:
         if self._file:
             self._file.close()
         self._file = None
-        if set_aside_if_damaged(self.path, error):
+        if is_damage(error) and mend(ArchiveFile, self.path):
             self._layout = None
 
     def start(self) -> None:
@@ -78,7 +78,16 @@ class Archive:
     def remember(self, recording: Recording) -> None:
         self._memory = recording
 
+    def check(self) -> None:
+        """Writing to a damaged file would spread the damage."""
+        with self._flushing:
+            try:
+                self._open().check()
+            except FAILURES as error:
+                self._failed(error)
+
     def _work(self) -> None:
+        self.check()
         while not self._stopping.wait(FLUSH_S):
             self.flush()
         self.flush()
@@ -88,8 +97,11 @@ class Archive:
             try:
                 while self._waiting:
                     self._write()
+                if self._trimmed_to != (limits := (self.days, self.megabytes)):
+                    self._open().trim(self.days * DAY_S, self.megabytes * 2**20)
+                    self._trimmed_to, self._layout = limits, self._layout if self.days else None
                 if (memory := self._memory) is not self._stored and memory:
-                    self._open().remember(recording_json(memory))
+                    self._open().remember(recording_parts(memory))
                     self._stored = memory
                 fault = None
             except FAILURES as error:
@@ -118,4 +130,4 @@ class Archive:
         for _ in fresh:
             self._waiting.popleft()
         if len(self._pieces) < 2:
-            file.trim(self.days * DAY_S, self.megabytes * 2**20)
+            self._trimmed_to = None

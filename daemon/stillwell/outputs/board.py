@@ -35,6 +35,8 @@ class Sampling(Protocol):
 
     def faults(self) -> Mapping[str, str]: ...
 
+    def expiries(self) -> Mapping[str, float]: ...
+
 
 class Point(NamedTuple):
     """What the trends draw of a verdict."""

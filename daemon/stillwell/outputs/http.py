@@ -2,10 +2,13 @@
 
 import asyncio
 import re
+import time
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from ipaddress import ip_address
 from pathlib import Path
+from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -25,11 +28,26 @@ HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; style-src 'self' 'unsafe-inline'",
     "X-Content-Type-Options": "nosniff",
 }
+Result = TypeVar("Result")
+
+
+class _Turns:
+    """Answers that are made in the daemon's loop come one at a time, and leave at least half of it to sampling."""
+
+    def __init__(self) -> None:
+        self._lock, self._rested_at = asyncio.Lock(), 0.0
+
+    async def take(self, make: Callable[[], Result]) -> Result:
+        async with self._lock:
+            await asyncio.sleep(self._rested_at - time.monotonic())
+            began, made = time.monotonic(), make()
+            self._rested_at = 2 * time.monotonic() - began
+            return made
 
 
 @asynccontextmanager
 async def serve_http(address: Address, board: Board) -> AsyncIterator[None]:
-    registry, one_at_a_time = registry_for(board), asyncio.Lock()
+    registry, turns, builder = registry_for(board), _Turns(), ThreadPoolExecutor(1, "pages")
 
     @web.middleware
     async def own_names(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -42,24 +60,23 @@ async def serve_http(address: Address, board: Board) -> AsyncIterator[None]:
 
     async def metrics(_: web.Request) -> web.Response:
         kind = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=generate_latest(registry), headers=kind)
+        return web.Response(body=await turns.take(lambda: generate_latest(registry)), headers=kind)
 
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="ok\n") if board.healthy else web.Response(text="stuck\n", status=503)
 
     async def current(request: web.Request) -> web.Response:
-        return web.json_response(
-            view(board, request.query.getall("trend", []), request.query.get("find", "")), headers=HEADERS
-        )
+        trends, find = request.query.getall("trend", []), request.query.get("find", "")
+        return await turns.take(lambda: web.json_response(view(board, trends, find), headers=HEADERS))
 
     async def plan(_: web.Request) -> web.Response:
-        return web.json_response(text=board.plan.model_dump_json() if board.plan else "null", headers=HEADERS)
+        text = await turns.take(lambda: board.plan.model_dump_json() if board.plan else "null")
+        return web.json_response(text=text, headers=HEADERS)
 
     async def built(build: Callable[[], str | None]) -> web.Response:
-        """In a thread, as it reads the disk."""
+        """In a thread of their own, as pages read the disk. One that still waits is dropped when its client goes."""
         try:
-            async with one_at_a_time:
-                text = await asyncio.to_thread(build)
+            text = await asyncio.wrap_future(builder.submit(build))
         except BadInput as error:
             raise web.HTTPServiceUnavailable(text=f"{error}\n", headers=HEADERS) from error
         except ValueError as error:
@@ -90,7 +107,7 @@ async def serve_http(address: Address, board: Board) -> AsyncIterator[None]:
     )
     application.add_routes([web.get("/metrics", metrics), web.get("/healthz", health), web.get("/plan", plan)])
     application.add_routes([web.get("/incidents", incidents), web.get("/incident/{number:[0-9]{1,18}}", incident)])
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.5)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.5, handler_cancellation=True)
     await runner.setup()
     try:
         assert runner.server
@@ -98,3 +115,4 @@ async def serve_http(address: Address, board: Board) -> AsyncIterator[None]:
             yield
     finally:
         await runner.cleanup()
+        builder.shutdown(wait=False, cancel_futures=True)

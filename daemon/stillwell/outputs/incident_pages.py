@@ -56,7 +56,8 @@ def _trace(board: Board, incident: Incident) -> Trace:
     board.archive.flush()
     with suppress(BadInput), opened(ArchiveFile, board.archive.path) as file:  # the page says that it has no plots
         return file.trace(drawn_tags(incident), start - margin, end + margin)
-    return Trace((), *np.empty((4, 0)))
+    nothing = np.empty(0)
+    return Trace((), nothing, nothing, nothing, nothing)
 
 
 def incident_page(board: Board, number: int, saved: bool) -> str | None:

@@ -3,7 +3,6 @@
 import fcntl
 import logging
 import os
-import sqlite3
 import threading
 import time
 from collections import deque
@@ -13,11 +12,11 @@ from pathlib import Path
 
 from stillwell.errors import Unavailable
 from stillwell.files.access import blaming
-from stillwell.storage.database import is_damage, set_aside_if_damaged
+from stillwell.storage.database import FAULTS, is_damage, mend
 from stillwell.storage.journal import JOURNAL, JournalFile
 from stillwell.storage.logbook import Maintenance
 from stillwell.storage.recording import Recording, recording_json
-from stillwell.wire.messages import Message, alarm_of
+from stillwell.wire.messages import Message
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +24,8 @@ RECENT_EVENTS = 200  # kept for the page
 UNWRITTEN_EVENTS, UNWRITTEN_RECORDINGS = 10_000, 10  # held in memory while the disk fails
 RESERVED_IDS = 1000  # ahead of the last one written, for events that the disk then fails to take
 LOOK_S, BROKER_RETRY_S = 1.0, 0.1  # between looks at the logbook and at a failing disk; at a broker that is away
-FAILURES = sqlite3.Error, OSError, ValueError, Unavailable
+CHECK_S = 3600  # between checks of the whole file
+FAILURES = *FAULTS, OSError, ValueError, Unavailable
 
 Send = Callable[[Message], bool]  # tells whether the broker has the event; if not, it is offered again
 
@@ -43,7 +43,8 @@ class Journal:
         self.lost = 0  # events that were never written
         self.recent: deque[Message] = deque(maxlen=RECENT_EVENTS)
         self.standing: dict[str, Message] = {}  # the last event of each active alarm
-        self.planned: list[Maintenance] = []  # that had not ended at the last look
+        self._planned: dict[int, Maintenance] = {}  # that had not ended at the last look
+        self._over: set[int] = set()  # of those
         self._file: JournalFile | None = None
         self._lock: int | None = None
         self._inbox: deque[Message | tuple[int, Recording]] = deque()
@@ -56,28 +57,31 @@ class Journal:
 
     def load(self) -> None:
         """Claim the folder, and read where the last run stopped."""
+        self.check()
         with blaming(self.path):
             try:
                 self._read()
-            except (sqlite3.Error, OSError) as error:
-                if is_damage(error):
-                    self.standing, self._delivered = {}, 0
-                    self.recent.clear()
-                elif self.path.exists() and self.path.stat().st_size:  # its alarms would be forgotten
-                    raise Unavailable(f"{self.path}: cannot be read: {error}") from error
+            except (*FAULTS, OSError) as error:
+                if not is_damage(error) and self.path.exists() and self.path.stat().st_size:
+                    raise Unavailable(f"{self.path}: cannot be read: {error}") from error  # or alarms are forgotten
                 self._failed(error)
         self._write()
 
+    def check(self) -> None:
+        """Mend the file if it is damaged."""
+        try:
+            self._open().check()
+        except FAILURES as error:
+            if is_damage(error):
+                self._failed(error)
+
     def _read(self) -> None:
         file = self._open()
-        file.check()
         self.recent.extend(file.latest(RECENT_EVENTS))
-        try:
-            self.standing = {alarm_of(event).kind.value: event for event in file.standing()}
-        except (LookupError, ValueError, TypeError) as error:
-            raise sqlite3.DatabaseError("an event cannot be read") from error
+        self.standing = {event["alarm"]: event for event in file.standing()}
         self._delivered = self._noted = file.delivered()
-        self._last = self._reserved = file.reserved()
+        self._reserved = file.reserved()
+        self._last = max(self._last, self._reserved)
         self.look()
 
     def _failed(self, error: Exception) -> None:
@@ -86,8 +90,10 @@ class Journal:
         if self._file:
             self._file.close()
         self._file = None
-        if set_aside_if_damaged(self.path, error):
-            self._unwritten.extendleft([each for each in [*self.standing.values()] if each not in self._unwritten])
+        if is_damage(error) and mend(JournalFile, self.path):
+            known = {each["id"]: each for each in [*self.standing.values(), *self.recent.copy(), *self._unwritten]}
+            self._unwritten.clear()
+            self._unwritten.extend(known[number] for number in sorted(known))
             self._skip_to_clock()
 
     def _skip_to_clock(self) -> None:
@@ -145,13 +151,19 @@ class Journal:
         self._news.set()
 
     def look(self) -> None:
-        """Take in what `stillwell maintenance` has written."""
-        with suppress(sqlite3.Error):  # the last look stands
-            if self._file:
-                self.planned = [each for each in self._file.maintenance() if each.end > time.time()]
+        """Take in what `stillwell maintenance` has written, and note what is over."""
+        with suppress(*FAULTS):  # the last look stands
+            if file := self._file:
+                self._planned = file.unended()
+                self.maintenance(time.time())
+                if over := self._over.intersection(self._planned):
+                    file.end(over)
 
     def maintenance(self, now: float) -> dict[str, Maintenance]:
-        return {each.tag: each for each in self.planned if now < each.end}
+        """What has once been over stays so, whatever the clock says later."""
+        planned = self._planned
+        self._over.update([number for number, work in planned.items() if not work.under_way(now)])
+        return {work.tag: work for number, work in planned.items() if number not in self._over}
 
     def _report(self, error: Exception | None) -> None:
         fault = str(error) if error else None
@@ -161,6 +173,7 @@ class Journal:
 
     def _work(self) -> None:
         waiting = True  # events may be left from the last run
+        checked_at = time.monotonic()
         while True:
             self._news.wait(BROKER_RETRY_S if waiting else LOOK_S)
             self._news.clear()
@@ -171,6 +184,9 @@ class Journal:
                     self._unwritten.append(item)
                 elif item[0] in self._recordings or len(self._recordings) < UNWRITTEN_RECORDINGS:
                     self._recordings[item[0]] = item[1]
+            if time.monotonic() > checked_at + CHECK_S:
+                checked_at = time.monotonic()
+                self.check()
             self._write()
             waiting = self._deliver()
             self.look()

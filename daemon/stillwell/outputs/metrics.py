@@ -61,6 +61,8 @@ class BoardCollector(Collector):
         yield dropped
         skews = board.source.skews()
         yield gauges("clock_skew_seconds", "A source's clock less ours.", "topic", skews, skews.values())
+        expiries = board.source.expiries()
+        yield gauges("certificate_expiry_timestamp_seconds", "Of each for OPC UA.", "file", expiries, expiries.values())
         active, suspects = {alarm.kind for alarm in board.alarms}, set(board.suspects)
         yield gauges("alarm_active", "1 while active.", "alarm", AlarmKind, [k in active for k in AlarmKind])
         names = [*board.model.sensors, *board.model.statuses]

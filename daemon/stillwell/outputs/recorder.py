@@ -10,6 +10,7 @@ from stillwell.units import DAY_S
 
 SAMPLES_IN_PART, VALUES_IN_PART, PARTS = 200, 100_000, 4
 LEAD = 24  # samples before the onset
+LARGE = 1000  # sensors. A larger plant's incidents start from its alarms alone, as its memory takes 10 kB for each
 
 
 class Recorder:
@@ -23,7 +24,8 @@ class Recorder:
     def coming(self, sample: Sample) -> None:
         """Call it before the detector sees the sample."""
         if not self._parts or len(self._parts[-1][1]) == self._length:
-            self._parts.append((self._detector.snapshot(), []))
+            detector = self._detector
+            self._parts.append((detector.alarms if len(detector.model.sensors) > LARGE else detector.snapshot(), []))
         self._parts[-1][1].append(sample)
         for incident, (recording, length) in list(self._open.items()):
             recording.samples.append(sample)

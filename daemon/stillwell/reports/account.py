@@ -1,5 +1,6 @@
 """All that a page tells of one incident, from its events and a trace of its tags."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from stillwell.core.values import ACCUSING, AlarmKind, Lie
@@ -63,6 +64,7 @@ class Account(NamedTuple):
     rival: str
     tags: list[TagAccount]
     more: int
+    skipped: Sequence[str]
 
 
 def drawn_tags(incident: Incident) -> list[str]:
@@ -103,4 +105,5 @@ def account(incident: Incident, trace: Trace, units: Message) -> Account:
         rival,
         [_tag(incident, name, mentions.get(name, []), trace, units) for name in names],
         len(incident.tags + incident.near) - len(names),
+        trace.skipped,
     )

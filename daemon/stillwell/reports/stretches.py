@@ -40,7 +40,8 @@ class Stretch:
 
     def trace(self, tags: tuple[str, ...]) -> Trace:
         times, rows = map(np.array, zip(*self._rows, strict=True))
-        return Trace(tags, times, *rows.transpose(1, 0, 2))
+        measured, expected, margin = rows.transpose(1, 0, 2)
+        return Trace(tags, times, measured, expected, margin)
 
 
 class Stretches:

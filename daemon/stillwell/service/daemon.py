@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import signal
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
 from stillwell.config.site import Site
@@ -69,28 +70,44 @@ class Service:
                 settings = await self._reloaded(hang_up)
                 sampling.cancel()
                 await asyncio.wait([sampling])
-                before = self._acquisition
-                watch.reload(settings)
-                self._connect(settings)
-                board.dropped += before.dropped()
-                await before.close()
+                await self._switch(watch, settings)
 
     async def _reloaded(self, hang_up: asyncio.Event) -> Settings:
         """Wait for a SIGHUP whose settings work. Sampling goes on meanwhile."""
         while True:
             await hang_up.wait()
             hang_up.clear()
-            try:
+            with self._refusing():
                 settings = await asyncio.to_thread(Settings, self._path)
                 if settings.site.state_dir != self._board.site.state_dir:
                     raise BadInput(f"{self._path}: state_dir: changing it needs a restart")
+                if settings.site.publish.modbus:
+                    self._board.addresses.covering(settings.bundle.model)
                 Acquisition(settings.site, settings.bundle.model)  # checks the credentials
                 await self._outlets.open(settings.site)
-            except (BadInput, Unavailable) as error:
-                log.error("not reloaded, so nothing has changed: %s", error)
-                self._board.reload_failed = True
-            else:
                 return settings
+
+    async def _switch(self, watch: Watch, settings: Settings) -> None:
+        """Between two samples. If that fails, everything is put back."""
+        before = self._acquisition
+        with self._refusing():
+            watch.reload(settings, lambda: self._connect(settings))
+            self._settings = settings
+            self._board.dropped += before.dropped()
+            await before.close()
+        if self._settings is not settings:
+            with self._refusing():
+                await self._outlets.open(self._settings.site)
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        """Whatever goes wrong in a reload, the daemon goes on."""
+        try:
+            yield
+        except Exception as error:
+            foreseen = isinstance(error, BadInput | Unavailable)
+            log.error("not reloaded, so nothing has changed: %s", error, exc_info=not foreseen)
+            self._board.reload_failed = True
 
     def _connect(self, settings: Settings) -> None:
         board, site, model = self._board, settings.site, settings.bundle.model
@@ -107,8 +124,8 @@ class Service:
         """What has been served keeps its addresses, even if the disk failed to store them."""
         board = self._board
         if site.publish.modbus:
-            board.addresses = max(stored, board.addresses, key=lambda each: len(each.slots)).covering(board.model)
             try:
+                board.addresses = max(stored, board.addresses, key=lambda each: len(each.slots)).covering(board.model)
                 if board.addresses != stored:
                     board.addresses.save(site.state_dir)
             except (BadInput, OSError) as error:

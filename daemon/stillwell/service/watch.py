@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +16,11 @@ from stillwell.core.values import ATTACK_ALARMS, DETECTED, Alarm, AlarmKind, Sam
 from stillwell.field.assembler import gain
 from stillwell.files.tables import columns
 from stillwell.outputs.board import Board
-from stillwell.outputs.recorder import Recorder
+from stillwell.outputs.recorder import LARGE, Recorder
 from stillwell.reports.evidence import alarm_event
 from stillwell.service.display import Display
 from stillwell.service.pace import Pace
-from stillwell.storage.archive import Entry, layout_for
+from stillwell.storage.chunks import Entry, layout_for
 from stillwell.storage.detectors import compile_for, load_detector
 from stillwell.storage.plan import read_plan
 from stillwell.storage.recording import Recording
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 RECENT = 4 * HORIZON  # samples on which the detector of a new bundle warms up
 REMEMBER_S = 600  # between copies of the detector's memory, besides those at each alarm and at a stop
+LARGE_REMEMBER_S = 60  # the least, for a large plant
 UNKNOWN_GAP = 10**6  # samples, if the clock has gone back
 
 
@@ -45,7 +46,10 @@ class Settings:
         self.plan = read_plan(self.bundle)
         self.advisor = read_advisor(site.policy, self.bundle) if site.policy else None
         self.stored = read_register_map(site.state_dir) if site.publish.modbus else RegisterMap()
+        if site.publish.modbus:
+            self.stored.covering(self.bundle.model)
         compile_for(self.bundle.model)
+        self.detector.step(Sample.of(0, self.bundle.model.usual))  # one that cannot must fail now
 
 
 def _rearranged(samples: Iterable[Sample], old: Sequence[str], new: Sequence[str]) -> list[Sample]:
@@ -70,9 +74,16 @@ class Watch:
             settings.advisor.resume(time.time() - seconds_of(causes[-1]["time"]))
         self._adopt(settings, None if forget_alarms else board.archive.recall())
 
-    def reload(self, settings: Settings) -> None:
+    def reload(self, settings: Settings, then: Callable[[], None] = lambda: None) -> None:
+        """If it fails, or what is `then` done does, the settings before go on as if nothing had happened."""
         self._recorder.finish()
-        self._adopt(settings, self._known())
+        known, before = self._known(), self._settings
+        try:
+            self._adopt(settings, known)
+            then()
+        except Exception:
+            self._adopt(before, known)
+            raise
 
     def close(self) -> None:
         self._recorder.finish()
@@ -85,6 +96,7 @@ class Watch:
 
     def _adopt(self, settings: Settings, last: Recording | None) -> None:
         board, site, bundle, detector = self._board, settings.site, settings.bundle, settings.detector
+        self._settings = settings
         self._detector, model, midnight = detector, bundle.model, time.time() // DAY_S * DAY_S
         self._to_plant, self._to_clock = Pace(midnight, site.speed), Pace(midnight, 1 / site.speed)
         steps = {tag: site.tags[tag].step * gain(site.tags[tag], model.period_s) for tag in site.order(model)}
@@ -97,7 +109,7 @@ class Watch:
             self._warm_up()
         detector.release(site.out_of_service)
         self._resumed, self._remembered, self._maintained = True, time.monotonic(), frozenset[str]()
-        self._aside = np.zeros(len(self._layout.tags), bool)
+        self._aside, self._remember_s = np.zeros(len(self._layout.tags), bool), REMEMBER_S
         self._recorder = Recorder(detector, bundle.sha256, board.journal.record)
         if bundle.sha256 != board.bundle.sha256:
             board.latest = None
@@ -118,6 +130,8 @@ class Watch:
         if not last or last.bundle_sha256 != self._layout.bundle_sha256 or isinstance(last.memory, tuple):
             return False
         self._detector.resume(last.memory)
+        if not self._board.journal.recent:  # the journal has been lost, which must clear no alarm
+            return True
         return not changes(tuple(each for each in self._announced if each.kind in DETECTED), self._detector.alarms)
 
     def _warm_up(self) -> None:
@@ -185,10 +199,12 @@ class Watch:
         self._board.readings = dict(zip(self._layout.tags, self._recent[-1].values.tolist(), strict=True))
         self._board.post(verdict, seconds)
         self._board.archive.add(self._layout, Entry(read, self._aside, verdict))
-        if verdict.alarms != self._announced or time.monotonic() > self._remembered + REMEMBER_S:
+        if verdict.alarms != self._announced:
             self._announce(verdict)
+            self._remember_s = LARGE_REMEMBER_S if len(self._detector.model.sensors) > LARGE else 0
+        if time.monotonic() >= self._remembered + self._remember_s:
             self._board.archive.remember(self._known())
-            self._remembered = time.monotonic()
+            self._remembered, self._remember_s = time.monotonic(), REMEMBER_S
         return verdict
 
     def _more(self, alarm: Alarm) -> dict[str, Message]:

@@ -24,6 +24,7 @@ FORMAT: Final = 3  # a learned plant's. Raise it when the localizer's features c
 MANIFEST, MODEL, TUNING = "manifest.json", "model.json", "calibration.json"
 RELATIONS = "relations.json"  # a learned plant's, in place of MODEL
 CALIBRATION = "calibration.npz"  # and in place of TUNING
+HISTORY = "history.npz"  # the readings that a plant was learned from, which only its owner may read
 LOCALIZER, DIAGNOSER, GENERATOR = "localizer.onnx", "diagnoser.onnx", "generator.onnx"
 
 
@@ -126,4 +127,5 @@ def write_bundle(
         format=FORMAT if RELATIONS in files else 2, seed=seed, pruning=tuning.rule, sha256=hashes, measured=measured
     )
     for name, content in (files | {MANIFEST: manifest.model_dump_json(indent=2).encode() + b"\n"}).items():
+        (folder / name).touch(0o600 if name == HISTORY else 0o666)
         (folder / name).write_bytes(content)

@@ -3,7 +3,6 @@
 import io
 from dataclasses import fields
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from stillwell.detectors.learned.calibration import Calibration
 from stillwell.detectors.learned.expectations import HORIZONS, MODELS, RIVALS, Columns, Expectations, Scales
 from stillwell.detectors.learned.insurance import WINDOWS
 from stillwell.detectors.learned.relations import LearnedModel
+from stillwell.storage.arrays import read_arrays
 
 
 def _arrays(part: Any) -> dict[str, Any]:
@@ -72,10 +72,8 @@ def parse_calibration(content: bytes, model: LearnedModel, rule: Rule) -> Calibr
         return kind(**{each.name: arrays[each.name] for each in fields(kind) if each.name not in given}, **given)
 
     try:
-        with np.load(io.BytesIO(content)) as file:
-            arrays = dict(file)
-        _check(arrays, model)
-    except (BadZipFile, EOFError, KeyError, TypeError) as error:
+        _check(arrays := read_arrays(content), model)
+    except (KeyError, TypeError) as error:
         raise ValueError("not a calibration as `stillwell learn` writes it") from error
     expectations = built(Expectations, scales=built(Scales))
     calibration: Calibration = built(

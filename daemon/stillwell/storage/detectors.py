@@ -1,18 +1,17 @@
 """Makes a bundle's detector. The package's networks stand in for any that it lacks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib.resources import files
 
 import numpy as np
-import onnxruntime
-from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from stillwell.core.alarms import LATCH, update_latches
 from stillwell.core.copies import Tape
 from stillwell.core.detector import Detector
-from stillwell.core.model import Floats, Model
+from stillwell.core.lies import DESCRIPTION, LIES
+from stillwell.core.model import Model
 from stillwell.core.pruning import Rule
 from stillwell.core.values import Alarm, AlarmKind, Sample
 from stillwell.detectors.given import features as given_features
@@ -22,10 +21,10 @@ from stillwell.detectors.given.tuning import Tuning
 from stillwell.detectors.learned import features as learned_features
 from stillwell.detectors.learned.calibration import Calibration
 from stillwell.detectors.learned.detector import LearnedDetector
-from stillwell.detectors.learned.outlook import Localizer
 from stillwell.detectors.learned.relations import LearnedModel
-from stillwell.errors import BadInput
+from stillwell.files.access import blaming
 from stillwell.storage.bundle import DIAGNOSER, LOCALIZER, Bundle
+from stillwell.storage.networks import Trial, as_function, as_localizer, tried
 from stillwell.storage.upgrade import calibrated
 
 
@@ -34,44 +33,18 @@ def shipped_networks() -> dict[str, bytes]:
     return {name: (files("stillwell") / "networks" / name).read_bytes() for name in (LOCALIZER, DIAGNOSER)}
 
 
-def open_session(network: bytes) -> onnxruntime.InferenceSession:
-    """One thread that sleeps between samples; the default session spins a whole core."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(network, options, providers=["CPUExecutionProvider"])
-
-
-def as_function(network: bytes) -> Callable[..., Floats]:
-    """For a network with one output."""
-    session = open_session(network)
-    names = [each.name for each in session.get_inputs()]
-
-    def run(*given: NDArray[np.floating]) -> Floats:
-        feed = {name: np.asarray(each, np.float32) for name, each in zip(names, given, strict=True)}
-        return np.asarray(session.run(None, feed)[0], np.float64)
-
-    return run
-
-
-def as_localizer(network: bytes) -> Localizer:
-    """A learned plant's."""
-    session = open_session(network)
-    return lambda features: np.asarray(session.run(None, {"features": features})[0])
-
-
 def make_detector(model: Model, tuning: Tuning | Calibration, networks: Mapping[str, bytes]) -> Detector:
     """The process uses one BLAS thread from then on. More would be far slower wherever another core is busy."""
     threadpool_limits(1)
     networks = shipped_networks() | dict(networks)
-    diagnoser = as_function(networks[DIAGNOSER])
+    diagnoser = tried(DIAGNOSER, as_function, networks[DIAGNOSER], ([(1, DESCRIPTION)], (1, len(LIES) - 1)))
     if isinstance(model, LearnedModel) and isinstance(tuning, Calibration):
-        localizer = as_localizer(networks[LOCALIZER])
-        localizer(np.zeros((1, learned_features.FEATURES, 2), np.float32))
-        return LearnedDetector(model, tuning, localizer, diagnoser)
+        tags, features = len(model.tags), learned_features.FEATURES
+        trials: list[Trial] = [([(samples, features, tags)], (samples, 1, tags)) for samples in (1, 2)]
+        return LearnedDetector(model, tuning, tried(LOCALIZER, as_localizer, networks[LOCALIZER], *trials), diagnoser)
     assert isinstance(model, LinearModel) and isinstance(tuning, Tuning)
-    (given := as_function(networks[LOCALIZER]))(np.zeros((2, given_features.FEATURES)), np.eye(2))
-    return GivenDetector(model, tuning, given, diagnoser)
+    trials = [([(count, given_features.FEATURES), (count, count)], (count,)) for count in (2, len(model.sensors))]
+    return GivenDetector(model, tuning, tried(LOCALIZER, as_function, networks[LOCALIZER], *trials), diagnoser)
 
 
 def compile_for(model: Model) -> None:
@@ -89,7 +62,5 @@ def compile_for(model: Model) -> None:
 def load_detector(bundle: Bundle, rule: Rule | None = None) -> Detector:
     bundle = calibrated(bundle)
     assert bundle.tuning
-    try:
+    with blaming(bundle.folder):
         return make_detector(bundle.model, replace(bundle.tuning, rule=rule or bundle.tuning.rule), bundle.networks)
-    except Exception as error:  # onnxruntime's errors share no narrower base
-        raise BadInput(f"{bundle.folder}: its networks cannot be run; make the bundle again") from error

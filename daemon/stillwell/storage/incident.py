@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from stillwell.storage.database import opened
+from stillwell.storage.database import checked
 from stillwell.storage.journal import JOURNAL, JournalFile
 from stillwell.storage.logbook import MAINTENANCE, UNMARKED, Finding, Period
 from stillwell.wire.messages import Message, iso, seconds_of
@@ -77,5 +77,5 @@ def latest_incidents(file: JournalFile, mentioning: str = "") -> Iterator[Incide
 
 def read_incidents(state_dir: Path) -> list[Incident]:
     """In the order in which they were raised."""
-    with opened(JournalFile, state_dir / JOURNAL) as file:
+    with checked(JournalFile, state_dir / JOURNAL) as file:
         return [*latest_incidents(file)][::-1]

@@ -4,9 +4,12 @@ import getpass
 import math
 import os
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
 
 from stillwell.errors import BadInput
+from stillwell.units import DAY_S, LAST_TIME
 from stillwell.wire.messages import Message, iso
 
 MAINTENANCE, UNMARKED = "maintenance", "none"
@@ -14,7 +17,10 @@ LONGEST_NOTE = 2000
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS findings (incident INTEGER, finding TEXT, note TEXT, user TEXT, time REAL);
 CREATE TABLE IF NOT EXISTS maintenance (tag TEXT, start REAL, end REAL, note TEXT, user TEXT);
+CREATE TABLE IF NOT EXISTS ended (maintenance INTEGER PRIMARY KEY);
 """
+LONGEST_WORK_S = 92 * DAY_S
+Moment = Annotated[float, Field(ge=0, lt=LAST_TIME)]
 
 
 class Period(NamedTuple):
@@ -35,7 +41,7 @@ class Finding(NamedTuple):
     finding: str
     note: str
     user: str
-    time: float
+    time: Moment
 
     def message(self) -> Message:
         return {"finding": self.finding, "note": self.note, "user": self.user, "time": iso(self.time)}
@@ -43,10 +49,14 @@ class Finding(NamedTuple):
 
 class Maintenance(NamedTuple):
     tag: str
-    start: float
-    end: float
+    start: Moment
+    end: Moment
     note: str
     user: str
+
+    def under_way(self, now: float) -> bool:
+        """A clock that is set back does not lengthen it by more than a day."""
+        return self.start - DAY_S < now < min(self.end, self.start + LONGEST_WORK_S)
 
     def message(self) -> Message:
         return self._asdict() | {"start": iso(self.start), "end": iso(self.end)}

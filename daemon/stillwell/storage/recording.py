@@ -3,11 +3,14 @@
 import base64
 import dataclasses
 import json
+import math
+from collections.abc import Iterator
 from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stillwell.core.alarms import LATCH, AlarmMemory
 from stillwell.core.copies import RUN, Tape
@@ -27,7 +30,7 @@ DTYPES = {dtype.str: dtype for dtype in (*map(np.dtype, ("<f8", "<f4", "|b1", "|
 
 
 class Recording(NamedTuple):
-    """Only the alarms are kept of a very large plant's memory, of format 1's, and of a learned plant's at format 2."""
+    """Only the alarms are kept of format 1's memory, of a learned plant's at 2, and in a large plant's incidents."""
 
     bundle_sha256: str
     rule: Rule
@@ -75,15 +78,16 @@ SECOND_TYPES: dict[str, Any] = {
 TYPES_BY_FORMAT = {1: FIRST_TYPES, 2: SECOND_TYPES, FORMAT: TYPES}
 
 
-def recording_json(recording: Recording) -> bytes:
-    arrays: list[Any] = []
+def recording_parts(recording: Recording) -> Iterator[bytes]:
+    """Its JSON, an array at a time, as a large plant's is large."""
+    arrays: list[NDArray[Any]] = []
     places: dict[int, int] = {}  # samples and explanations share many
 
     def plain(value: Any) -> Any:
         name = type(value).__name__
         if isinstance(value, np.ndarray):
             if places.setdefault(id(value), len(arrays)) == len(arrays):
-                arrays.append([value.dtype.str, value.shape, base64.b64encode(value.tobytes()).decode()])
+                arrays.append(value)
             return {"array": places[id(value)]}
         if isinstance(value, Enum):
             return {name: [value.value]}
@@ -96,7 +100,26 @@ def recording_json(recording: Recording) -> bytes:
             return {name: [[key, plain(item)] for key, item in value.items()]}
         return value.item() if isinstance(value, np.generic) else value
 
-    return json.dumps({"format": FORMAT, "recording": plain(recording), "arrays": arrays}).encode()
+    yield f'{{"format": {FORMAT}, "recording": {json.dumps(plain(recording))}, "arrays": ['.encode()
+    for number, array in enumerate(arrays):
+        yield f'{", " if number else ""}["{array.dtype.str}", {list(array.shape)}, "'.encode()
+        yield base64.b64encode(array.tobytes())
+        yield b'"]'
+    yield b"]}"
+
+
+def recording_json(recording: Recording) -> bytes:
+    return b"".join(recording_parts(recording))
+
+
+def _checked(recording: Recording) -> Recording:
+    """Raises ValueError unless each sample has a time, and all that it should for each tag."""
+    wanted = [(np.dtype(kind), (len(recording.tags),)) for kind in (float, np.int8, float)]
+    for sample in recording.samples:
+        found = [(each.dtype, each.shape) for each in (sample.values, sample.status, sample.variance)]
+        if found != wanted or not abs(sample.time) < math.inf:
+            raise ValueError("a sample does not fit the tags")
+    return recording
 
 
 def parse_recording(content: bytes) -> Recording:
@@ -121,8 +144,8 @@ def parse_recording(content: bytes) -> Recording:
                 np.frombuffer(base64.b64decode(data), DTYPES[dtype]).reshape(shape)
                 for dtype, shape, data in document["arrays"]
             ]
-            return Recording._make(built(document["recording"]))
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+            return _checked(Recording._make(built(document["recording"])))
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError("not an incident as `stillwell alarms --export` writes it") from error
     raise ValueError(f"has format {document['format']}, and this Stillwell reads formats up to {FORMAT}")
 

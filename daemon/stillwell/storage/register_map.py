@@ -57,6 +57,8 @@ class RegisterMap(Strict):
         wanted += [("check", name) for name in model.sensors]
         slots = tuple(dict.fromkeys([*self.slots, *wanted]))
         if FIRST_SLOT + SLOT_WORDS * len(slots) > 65536:
+            if FIRST_SLOT + SLOT_WORDS * len(wanted) > 65536:
+                raise BadInput(f"publish.modbus: {len(model.sensors):,} sensors do not fit 65,536 registers; use MQTT")
             raise BadInput(f"{REGISTER_MAP}: no address is left; delete it, and import a new map into the HMI")
         return RegisterMap.model_validate({"slots": slots})
 

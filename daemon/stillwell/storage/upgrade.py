@@ -10,8 +10,7 @@ from pathlib import Path
 
 from stillwell.core.compiled import cache_folder
 from stillwell.errors import BadInput
-from stillwell.storage.bundle import FORMAT, LOCALIZER, Bundle, read_bundle
-from stillwell.storage.learned_from import HISTORY
+from stillwell.storage.bundle import FORMAT, HISTORY, LOCALIZER, Bundle, read_bundle
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +20,7 @@ def _calibrate(bundle: Bundle, out: Path) -> Bundle:
     if not (bundle.folder / HISTORY).is_file():
         raise BadInput(
             f"{bundle.folder}: is from an earlier version, and needs its {HISTORY} once to run with this one; "
-            "put that back, or make the bundle again with `stillwell learn`"
+            "put that back, or run the bundle that `stillwell calibrate` makes where that file is"
         )
     log.warning("%s is from an earlier version. Calibrating it from its history takes a minute or so.", bundle.folder)
     command = [sys.executable, "-m", "stillwell", "calibrate", "--out", str(out), "--", str(bundle.folder)]

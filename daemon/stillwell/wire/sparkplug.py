@@ -1,9 +1,11 @@
 """Sparkplug B payloads, by the Eclipse specification. Only the fields that a reader of values needs are declared."""
 
+import json
 import math
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -14,11 +16,13 @@ from stillwell.wire import payloads
 from stillwell.wire.quality import opc_da
 
 NAMESPACE = "spBv1.0"
+HOST_STATES = (f"{NAMESPACE}/STATE/+", "STATE/+")  # the topics of version 3, and of 2.2
 LARGEST_PAYLOAD = 4 * 2**20  # bytes; a birth holds every metric of its node
 REBIRTH, SESSION = "Node Control/Rebirth", "bdSeq"
 INT64, DOUBLE, BOOLEAN = 4, 10, 11  # data types
 SIGNED_BITS = {1: 8, 2: 16, 3: 32, INT64: 64}
 GOOD = 192
+DEEPEST, MOST_METRICS = 12, 200_000  # templates within each other; metrics in a payload
 COMPRESSED = b"SPBV1.0_COMPRESSED"
 VALUES = ("int_value", "long_value", "float_value", "double_value", "boolean_value", "string_value")
 # For each message, its fields' numbers and types. A star marks a list. Text is bytes, as a sender's may be any.
@@ -51,12 +55,11 @@ def _payload_class() -> Any:
 
 
 Payload = _payload_class()
+Step = tuple[str, int | None]  # a name, which may be empty, and an alias
 
 
 class Metric(NamedTuple):
-    name: str | None
-    alias: int | None
-    member: str  # within a template, its path from there on, such as "/Speed"
+    path: tuple[Step, ...]  # each template that it is in, from the outermost, and then itself
     datatype: int  # 0 if it is not given
     raw: int | float | None  # an integer is as it travels, unsigned
     status: Status  # MISSING if it is null or no number
@@ -70,7 +73,7 @@ class Message(NamedTuple):
     metrics: list[Metric]
 
     def find(self, name: str) -> int | float | None:
-        return next((metric.raw for metric in self.metrics if metric.name == name), None)
+        return next((metric.raw for metric in self.metrics if metric.path[-1][0] == name), None)
 
 
 def number(raw: int | float, datatype: int) -> float | None:
@@ -96,16 +99,21 @@ def _quality(metric: Any) -> Status:
     return Status.OK
 
 
-def _flattened(metric: Any, top: Any, member: str, time: float | None, above: Status) -> Iterator[Metric]:
-    time, status = metric.timestamp / 1000 if metric.HasField("timestamp") else time, above or _quality(metric)
+def _flattened(metric: Any, above: Metric) -> Iterator[Metric]:
+    """A template stands for itself only if it is null or bad. Its members follow, with its time and its status."""
+    step = metric.name.decode(errors="replace"), metric.alias if metric.HasField("alias") else None
+    time = metric.timestamp / 1000 if metric.HasField("timestamp") else above.time
+    status = above.status or _quality(metric) or (Status.MISSING if metric.is_null else Status.OK)
+    own = Metric((*above.path, step), metric.datatype, None, status, time, above.historical or metric.is_historical)
     if not metric.HasField("template_value"):
-        name = top.name.decode(errors="replace") if top.name else None
-        raw, alias = _raw(metric), top.alias if top.HasField("alias") else None
+        raw = _raw(metric)
         status = status or (Status.MISSING if raw is None else Status.OK if math.isfinite(raw) else Status.FAULT)
-        yield Metric(name, alias, member, metric.datatype, raw, status, time, top.is_historical or metric.is_historical)
-    elif not metric.template_value.is_definition:
+        yield Metric(own.path, own.datatype, raw, status, time, own.historical)
+    elif not metric.template_value.is_definition and len(own.path) < DEEPEST:
+        if status:
+            yield own
         for part in metric.template_value.metrics:
-            yield from _flattened(part, top, f"{member}/{part.name.decode(errors='replace')}", time, status)
+            yield from _flattened(part, own)
 
 
 def decode(content: bytes) -> Message:
@@ -122,8 +130,18 @@ def decode(content: bytes) -> Message:
     except (DecodeError, zlib.error) as error:
         raise ValueError("not a Sparkplug B payload") from error
     time = payload.timestamp / 1000 if payload.HasField("timestamp") else None
-    metrics = [each for metric in payload.metrics for each in _flattened(metric, metric, "", time, Status.OK)]
+    top = Metric((), 0, None, Status.OK, time, False)
+    metrics = list(islice((each for metric in payload.metrics for each in _flattened(metric, top)), MOST_METRICS + 1))
+    if len(metrics) > MOST_METRICS:
+        raise ValueError(f"it has over {MOST_METRICS:,} metrics")
     return Message(payload.seq if payload.HasField("seq") else None, time, metrics)
+
+
+def is_online(state: bytes) -> bool:
+    """Whether a host application says anything but that it is offline."""
+    with suppress(ValueError, TypeError, LookupError, RecursionError):
+        return json.loads(state)["online"] is not False
+    return state.strip() != b"OFFLINE"
 
 
 def rebirth_request(time: float) -> bytes:

@@ -11,6 +11,7 @@ metadata: { name: stillwell }
 spec:
   replicas: 1 # two would poll the field twice, and displace each other at the broker
   serviceName: stillwell
+  podManagementPolicy: Parallel # or a pod that a bad site file keeps from being ready is never replaced
   template:
     spec:
       automountServiceAccountToken: false

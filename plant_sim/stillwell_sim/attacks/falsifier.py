@@ -59,7 +59,7 @@ class Falsifier:
             raise ValueError(f"a replay can be at most {TAPE_SCANS} scans long")
         if kind is Kind.GENERATED:
             sensors = _find(spec.sensors, model.sensors, "sensor")
-            generator = Generator(self._bundle.generator())
+            generator = Generator.checked(self._bundle.generator(), len(model.sensors))
             return generator.attack(sensors, len(model.sensors), self._rng, 1 if spec.size is None else spec.size)
         if kind is Kind.COORDINATED:
             effect = model.sight[:, _find(spec.states, model.states, "state")].sum(axis=1)

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stillwell.core.model import Floats, Mask
-from stillwell.storage.detectors import open_session
+from stillwell.core.model import HORIZON, Floats, Mask
+from stillwell.storage.bundle import GENERATOR
+from stillwell.storage.networks import open_session, tried
 from stillwell_sim.plants.plant import Random
 
 Indices = NDArray[np.intp]
@@ -73,6 +75,13 @@ class Generator:
     def __init__(self, network: bytes) -> None:
         self._session = open_session(network)
         self._latent = self._session.get_inputs()[0].shape[1]
+
+    @classmethod
+    def checked(cls, network: bytes, m: int) -> "Generator":
+        """Raises ValueError unless it makes attacks on so many sensors."""
+        rng = np.random.default_rng(0)
+        tried(GENERATOR, lambda its: partial(cls(its).windows, rng=rng), network, ([(2, m)], (2, HORIZON, m)))
+        return cls(network)
 
     def windows(self, supports: Mask, rng: Random) -> Floats:
         """One T-step attack for each support: (N, m) gives (N, T, m), in the sensors' units."""

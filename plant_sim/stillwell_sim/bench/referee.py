@@ -116,15 +116,19 @@ class Referee:
         tags = self._emulator.process.falsifier.names(planned)
         name = f"{spec.kind} attack on {'the copy of ' * spec.shown}{listing(tags)} at {spec.start_s:g} s"
         last = min(planned.end, planned.start + (spec.within_s or math.inf) / period)
-        during = [(max(a, planned.start), e) for a, b, e in alarms if a <= last and b > planned.start]
+        during = [(a, e) for a, b, e in alarms if a <= last and b > planned.start]
         if not during:
             return Check(name, spec.expect == "nothing", "no alarm")
-        first = (during[0][0] - planned.start) * period
         named = {tag["name"]: number for number, event in reversed(during) for tag in event["tags"]}
+        # An alarm that stood before, or that something else changed, says nothing of how soon this was seen.
+        news = [a for a, e in during if e["event"] == "raised"] + [named[tag] for tag in tags if tag in named]
+        first = min(((number - planned.start) * period for number in news if number >= planned.start), default=None)
+        alarm = "an alarm stood already" if first is None else f"alarm after {first:g} s"
         if missed := [tag for tag in tags if tag not in named]:
-            return Check(name, spec.expect != "named", f"alarm after {first:g} s; not named: {listing(missed)}", first)
-        everyone = (max(named[tag] for tag in tags) - planned.start) * period
-        return Check(name, True, f"alarm after {first:g} s, all named after {everyone:g} s", everyone)
+            return Check(name, spec.expect != "named", f"{alarm}; not named: {listing(missed)}", first)
+        if (everyone := (max(named[tag] for tag in tags) - planned.start) * period) < 0:
+            return Check(name, True, "all were named already")
+        return Check(name, True, f"{alarm}, all named after {everyone:g} s", everyone)
 
     def _in_town(self) -> Iterator[Check]:
         """A takeover must raise an alarm, and an honest event must accuse nobody."""
@@ -132,21 +136,20 @@ class Referee:
         alarms, period = self._alarms(ATTACK_ALARMS), self._model.period_s
 
         def during(start_s: float, end_s: float) -> list[tuple[float, Message]]:
-            return [
-                (max(a * period - start_s, 0), e) for a, b, e in alarms if a * period <= end_s and b * period > start_s
-            ]
+            return [(a * period - start_s, e) for a, b, e in alarms if a * period <= end_s and b * period > start_s]
+
+        def how_soon(what: str, found: list[tuple[float, Message]]) -> str:
+            return f"{what} after {found[0][0]:g} s" if found[0][0] >= 0 else f"{what} stood already"
 
         for each in scenario.takeover:
             name, found = f"takeover of {each.link} at {each.start_s:g} s", during(each.start_s, each.end_s)
-            detail = f"alarm after {found[0][0]:g} s" if found else "no alarm"
-            yield Check(name, bool(found) or each.expect == "nothing", detail, found[0][0] if found else None)
+            detail = how_soon("alarm", found) if found else "no alarm"
+            yield Check(name, bool(found) or each.expect == "nothing", detail, max(found[0][0], 0) if found else None)
         liars = {tag for planned in falsifier.planned for tag in falsifier.names(planned)}
         for event in scenario.event:
             found = during(event.start_s, event.end_s)
             named = sorted({tag["name"] for _, each in found for tag in each["tags"]} - liars)
-            detail = (
-                f"accused {listing(named)}" if named else f"a mismatch after {found[0][0]:g} s" if found else "no alarm"
-            )
+            detail = f"accused {listing(named)}" if named else how_soon("a mismatch", found) if found else "no alarm"
             yield Check(f"{event.kind} at {event.at or 'all nodes'} at {event.start_s:g} s", not named, detail)
 
     def _recovery(self, recovery: _Recovery) -> Check:

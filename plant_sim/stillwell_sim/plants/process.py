@@ -15,7 +15,7 @@ from stillwell.core.model import Floats, Mask
 from stillwell.detectors.given.linear import LinearModel
 from stillwell.exports.options import Options
 from stillwell.files.access import staging
-from stillwell.files.own import FileKind, check_free
+from stillwell.files.own import FileKind, as_file, check_free
 from stillwell.files.tables import as_text, number_cells, write_readings
 from stillwell.storage.bundle import read_bundle
 from stillwell.units import DAY_S
@@ -36,6 +36,7 @@ class Scan:
     number: int
     state: Floats  # the truth; NaN when a history is played
     target: Floats
+    honest: Floats
     values: Floats  # as reported, attacks included
     attacked: Mask
     shown: Floats  # as the HMI has them
@@ -145,22 +146,24 @@ class Process:
             if plant:
                 plant.hear(values)
             told.append(values)
-            yield Scan(number, state, target, values, attacked, self.hmi.forge(told[0])[0])
+            yield Scan(number, state, target, honest, values, attacked, self.hmi.forge(told[0])[0])
 
 
 def record(process: Process, path: Path) -> Path:
     """Write what the RTUs would report, and the truth in a file of its own, whose path is returned."""
-    model, truth = process.model, path.with_suffix(".truth.csv")
+    model, truth = process.model, as_file(path).with_suffix(".truth.csv")
     check_free(path, FileKind.READINGS, (truth, FileKind.TRUTH), process.scenario.history)
     with staging(path.parent) as scratch, (scratch / truth.name).open("w", newline="", encoding="utf-8") as file:
         states = csv.writer(file)
-        states.writerow(["time", "attacked", *(f"true.{state}" for state in model.states)])
+        is_played = bool(process.scenario.history)  # then only the honest readings are known
+        states.writerow(["time", "attacked", *(f"true.{x}" for x in (model.sensors if is_played else model.states))])
 
         def readings() -> Iterator[tuple[float, Floats]]:
             for scan in process.scans():
                 time = RECORDING_START + scan.number * model.period_s
                 attacked = "|".join(model.tags[i] for i in np.flatnonzero(scan.attacked))
-                states.writerow([iso(time), as_text(attacked), *number_cells(scan.state.tolist())])
+                true = scan.honest[: len(model.sensors)] if is_played else scan.state
+                states.writerow([iso(time), as_text(attacked), *number_cells(true.tolist())])
                 yield time, scan.values
 
         write_readings(scratch / path.name, model.tags, model.totalizers, readings())

@@ -20,7 +20,7 @@ def test_where_tells_devices_on_one_topic_apart():
     for device, level in ((72, 2), ("71", 1), (73, 3)):
         bench.hear("radio", {"id": device, "level": level})
     assert bench.sample() == [1, 2]
-    assert not bench.intake.dropped
+    assert not bench.intake.dropped.total()
 
 
 def test_where_picks_an_element_in_any_order_with_its_own_quality():

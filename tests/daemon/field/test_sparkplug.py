@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import subprocess
 import sys
 import zlib
@@ -11,11 +12,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fieldwork import Bench, acquiring, site_and_model, subscribed
+from fieldwork import Bench, acquiring, send, site_and_model, subscribed
 from live import Overheard
 from stillwell.commands.probe.command import probe
 from stillwell.core.values import Status
+from stillwell.field.edge_node import UNTIMELY
 from stillwell.field.sparkplug import SparkplugSource
+from stillwell.field.subscription import Received
 from stillwell.wire.sparkplug import COMPRESSED, Payload, decode, number
 
 PEERS = Path(sys.prefix) / "peers"
@@ -72,6 +75,9 @@ class Edge(Bench):
         payload = Payload(**{"timestamp": int(1000 * self.wall), "seq": self.seq, "metrics": metrics} | fields)
         self.hear(f"spBv1.0/g/{kind}/n/{device}".rstrip("/"), payload.SerializeToString())
 
+    def fault(self):
+        return self.intake.faults.get("g/n", "")
+
     def birth(self, *more, aliases=(1, 2), **fields):
         named = zip((b"a", b"b"), aliases, (10, 20), strict=True)
         self.say(
@@ -92,15 +98,54 @@ def test_aliases_and_types_come_from_the_latest_birth():
         assert edge.sample() == edge.sample() == expected
 
 
-def test_after_a_gap_nothing_is_held_and_no_alias_is_trusted():
+def test_a_lost_message_is_awaited_and_then_costs_the_values_but_not_the_aliases():
     edge = Edge()
     edge.birth()
+    assert edge.sample() == [10, 20]
     edge.seq += 1
     edge.say("NDATA", {"alias": 1, "int_value": 5})
-    assert edge.sample() == LOST
-    edge.say("NDATA", {"name": b"b", "int_value": 2**32 - 2})
-    assert edge.sample() == ["LOST", -2]
-    assert edge.intake.dropped["out_of_sequence"] == 1
+    assert [edge.sample() for _ in range(3)] == [["MISSING"] * 2, ["MISSING"] * 2, [5, "LOST"]]
+    assert "a message was lost" in edge.fault()
+    edge.say("NDATA", {"alias": 2, "int_value": 2**32 - 2})
+    assert (edge.sample(), edge.fault(), edge.intake.dropped["out_of_sequence"]) == ([5, -2], "", 1)
+
+
+def test_after_our_own_reconnection_no_alias_is_trusted():
+    edge = Edge()
+    edge.birth()
+    edge.source.read(Received(edge.intake.timeline.now(), None))
+    edge.say("NDATA", {"alias": 1, "int_value": 5}, {"name": b"b", "float_value": 6})
+    assert [edge.sample() for _ in range(3)][-1] == ["LOST", 6]
+    assert "its birth was missed" in edge.fault()
+
+
+@pytest.mark.parametrize("loses", [False, True])
+@pytest.mark.parametrize("seed", range(20))
+def test_messages_that_are_swapped_or_repeated_give_what_they_would_in_order(seed, loses):
+    """Across births too, which swap the aliases. With a message lost, a value may be unknown, but is never wrong."""
+    edge, messages, rng = Edge(), [], random.Random(seed)
+    edge.birth()
+    hear, edge.hear = edge.hear, lambda *message: messages.append(message)
+    truth, aliases = [10, 20], (1, 2)
+    for value in range(100, 130):
+        edge.wall += 0.002
+        if edge.seq > 3 and rng.random() < 0.2:
+            truth, aliases = [10, 20], aliases[::-1]
+            edge.birth(aliases=aliases)
+        else:
+            truth[which := rng.randrange(2)] = value
+            edge.say("NDATA", {"alias": aliases[which], "int_value": value})
+    if loses and "NDATA" in messages[lost := rng.randrange(len(messages) - 1)][0]:
+        del messages[lost]
+    for k in range(0, len(messages) - 1, 2):
+        if rng.random() < 0.3 and "NDATA" in messages[k][0] + messages[k + 1][0]:
+            messages[k : k + 2] = messages[k + 1], messages[k]
+    for k, message in enumerate(messages):
+        hear(*message)
+        if rng.random() < 0.2:
+            hear(*messages[max(k - rng.randrange(4), 0)])
+    last = [edge.sample() for _ in range(4)][-1]
+    assert all(got == true or (loses and got == "LOST") for got, true in zip(last, truth, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -148,9 +193,107 @@ def test_a_device_dies_alone_and_a_template_has_members():
     assert edge.sample() == [10, 20, "LOST"]
 
 
-def test_old_messages_are_not_live():
+@pytest.mark.parametrize(
+    ("before", "after", "late"), [(7, 0, 7), (0, 0, 0), (None, 0, 7)], ids=["known", "the same", "unknown"]
+)
+def test_a_node_that_has_rebooted_outlives_its_last_connections_will_but_not_its_own(before, after, late):
     edge = Edge()
-    edge.birth(timestamp=int(1000 * (edge.wall - 86_400)))
+    if before is not None:
+        edge.birth(session(before))
+    edge.sample()
+    edge.birth(session(after))
+    edge.say("NDEATH", session(late))
+    assert [edge.sample() for _ in range(5)] == [[10, 20]] * 5
+    edge.say("NDATA", {"alias": 1, "int_value": 5})
+    assert [edge.sample() for _ in range(70)][-1] == [5, 20]
+    edge.say("NDEATH", session(after))
+    edge.say("NDATA", {"alias": 1, "int_value": 6})  # its last words, which the will has overtaken
+    assert edge.sample() == LOST
+
+
+def test_a_death_that_may_have_been_its_own_counts_if_no_more_is_heard():
+    edge = Edge()
+    for _ in range(2):
+        edge.birth(session(3))
+        edge.sample()
+    edge.say("NDEATH", session(3))
+    assert [edge.sample() for _ in range(63)][-1] == LOST
+
+
+def test_a_birth_is_read_whatever_its_times_and_each_later_metric_is_judged_by_its_own():
+    edge, day = Edge(), 86_400_000
+    now = int(1000 * edge.wall)
+    edge.say("NBIRTH", *({"name": name, "float_value": 1, "timestamp": now - day} for name in (b"a", b"b")))
+    assert edge.sample() == [1, 1]
+    edge.say("NDATA", {"name": b"a", "float_value": 2, "timestamp": now - day}, {"name": b"b", "float_value": 2})
+    assert [edge.sample() for _ in range(3)] == [["LOST", 2]] * 3
+    assert edge.intake.causes == {UNTIMELY: "a"}
+
+    edge.birth(timestamp=5000)  # its clock is unset
+    assert edge.sample() == [10, 20]
+    edge.wall += 10**6  # and ours is set wrongly
+    edge.say("NDATA", {"alias": 1, "int_value": 5}, timestamp=6000)
+    assert edge.sample() == [5, 20]
+    assert "its clock is over max_skew_s behind" in edge.fault()
+    assert edge.intake.skews["g/n"] < -1e9
+
+
+@pytest.mark.parametrize(("period_s", "every_s"), [(1, 1), (10, 0.1), (900, 1), (900, 900)])
+def test_an_unchanged_metric_holds_beside_restless_ones(period_s, every_s):
+    edge = Edge({name: {"sparkplug": "g/n", "metric": name} for name in "abcd"}, period_s=period_s)
+    edge.say("NBIRTH", {"name": b"d", "float_value": 7})
+    start = edge.now
+    for k in range(1, 41):
+        edge.now = edge.wall = start + 0.07 * period_s + k * every_s
+        edge.say("NDATA", *({"name": name, "float_value": k} for name in (b"a", b"b", b"c")))
+    samples = list(edge.intake.due(edge.intake.timeline.now() + (2 if period_s == 1 else 4) - 0.3))
+    assert len(samples) > 3
+    assert {sample.values[3] for sample in samples} == {7}
+
+
+@pytest.mark.parametrize(("topic", "said"), [("spBv1.0/STATE/hmi", b'{"online": false}'), ("STATE/hmi", b"OFFLINE")])
+async def test_a_primary_host_that_is_offline_is_the_cause_in_probe_the_log_and_the_page(broker, caplog, topic, said):
+    await send(broker, topic, said, retain=True)
+    cause, lines = "it may be waiting for its primary host, and hmi is offline", []
+    async with acquiring(TAGS, **broker.settings) as samples:
+        assert not await probe(site_and_model(TAGS, **broker.settings)[0], 1, lines.append)
+        await samples.until(lambda _: cause in samples.acquisition.faults().get("g/n", ""))
+    assert samples.acquisition.faults()["g/n"] in lines[-2]
+    assert samples.acquisition.faults()["g/n"] in caplog.text
+
+
+def test_the_newest_value_of_a_batch_counts_and_so_does_a_null():
+    edge = Edge()
+    edge.birth()
+    now = int(1000 * edge.wall)
+    newer, older = {"timestamp": now}, {"timestamp": now - 500}
+    batch = {"alias": 1, "int_value": 2} | newer, {"alias": 1, "int_value": 1} | older
+    edge.say("NDATA", *batch, {"alias": 2, "is_null": True} | newer, {"alias": 2, "int_value": 1} | older)
+    assert edge.sample() == [2, "LOST"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "expected"),
+    [
+        ({"alias": 1, "template_value": {"metrics": [{"alias": 2, "float_value": 3}]}}, [3, 20]),
+        ({"alias": 2, "float_value": 3}, [3, 20]),
+        ({"alias": 1, "is_null": True}, LOST),
+        ({"alias": 1, "template_value": {"metrics": [{"alias": 9, "float_value": 3}]}}, LOST),
+        ({"alias": 1, "template_value": {}, "properties": {"keys": [b"Quality"], "values": [{}]}}, ["FAULT"] * 2),
+    ],
+)
+def test_no_old_value_stays_good_under_a_templates_alias(metric, expected):
+    edge = Edge({name: {"sparkplug": "g/n", "metric": f"Pump/{name}"} for name in "ab"})
+    members = [{"name": b"a", "alias": 2, "float_value": 10}, {"name": b"b", "alias": 3, "float_value": 20}]
+    edge.say("NBIRTH", {"name": b"Pump", "alias": 1, "template_value": {"metrics": members}})
+    edge.say("NDATA", metric)
+    assert edge.sample() == expected
+
+
+def test_a_message_that_cannot_be_read_may_have_been_a_change():
+    edge = Edge()
+    edge.birth()
+    edge.hear("spBv1.0/g/NDATA/n", b"\xff")
     assert edge.sample() == LOST
 
 

@@ -26,7 +26,7 @@ from stillwell_sim.field.layout import built_in_site
 
 @pytest.fixture
 def board(bundle, detector, tmp_path):
-    source = SimpleNamespace(overdue_s=lambda: 0, dropped=Counter, skews=dict, faults=dict)
+    source = SimpleNamespace(overdue_s=lambda: 0, dropped=Counter, skews=dict, faults=dict, expiries=dict)
     addresses = RegisterMap().covering(bundle.model)
     board = Board(
         built_in_site("test", bundle.model, "modbus"),

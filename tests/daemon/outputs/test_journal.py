@@ -4,17 +4,19 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from helpers import eventually, judge, refusal, tanks_run
+from helpers import FLIPS, eventually, flipped, judge, refusal, stillwell, tanks_run
 from stillwell.core.pruning import Rule
 from stillwell.errors import BadInput, Unavailable
 from stillwell.outputs.journal import Journal
 from stillwell.storage.detectors import load_detector
+from stillwell.storage.incident import read_incidents
 from stillwell.storage.journal import JOURNAL, JournalFile
 from stillwell.storage.recording import Recording, parse_recording, recording_json
 
 
 def event(change, alarm="blind", padding=0):
-    return {"event": change, "alarm": alarm, "check": "x" * padding, "tags": [], "onset": "2026-01-01T00:00Z"}
+    times = dict.fromkeys(("time", "onset"), "2026-01-01T00:00Z")
+    return {"event": change, "alarm": alarm, "check": "x" * padding, "tags": []} | times
 
 
 def started(folder, send=None, most_bytes=1e9):
@@ -142,16 +144,11 @@ def test_a_disk_that_is_read_only_for_a_while_loses_nothing_and_no_id_is_used_tw
         assert file._one("PRAGMA synchronous") == 3
 
 
-@pytest.mark.parametrize("start", [0, 4096, 12_000])
-def test_a_damaged_journal_is_kept_aside_and_a_new_one_begins(tmp_path, caplog, start):
+def test_a_journal_of_which_nothing_can_be_read_is_kept_aside_and_a_new_one_begins(tmp_path, caplog):
     journal = started(tmp_path)
-    ids = [journal.add(event("raised", padding=3000))["id"] for _ in range(5)]
+    ids = [journal.add(event("raised"))["id"] for _ in range(5)]
     journal.stop()
-    damaged = (
-        (tmp_path / JOURNAL).read_bytes()[:start] + b"\xa5" * 9000 + (tmp_path / JOURNAL).read_bytes()[start + 9000 :]
-    )
-    (tmp_path / JOURNAL).write_bytes(damaged)
-    assert "is damaged" in refusal("alarms", tmp_path)
+    (tmp_path / JOURNAL).write_bytes(damaged := b"\xa5" * 30_000)
     journal = started(tmp_path)
     assert journal.add(event("raised"))["id"] not in ids
     journal.stop()
@@ -160,7 +157,23 @@ def test_a_damaged_journal_is_kept_aside_and_a_new_one_begins(tmp_path, caplog, 
     assert "is kept as" in caplog.text
 
 
-def test_a_locked_journal_is_a_passing_fault_and_a_damaged_recording_a_message(tmp_path, monkeypatch):
+def test_no_flipped_bit_loses_or_changes_an_event_or_an_alarm(tmp_path):
+    journal = started(tmp_path / "sound")
+    for change in ["raised", "cleared"] * 20 + ["raised"]:
+        journal.add(event(change, padding=100))
+    journal.stop()
+    events, content = stored(tmp_path / "sound"), (tmp_path / "sound" / JOURNAL).read_bytes()
+    for number, damaged in enumerate(flipped(content, FLIPS, 0)):
+        (folder := tmp_path / str(number)).mkdir()
+        (folder / JOURNAL).write_bytes(damaged)
+        assert [each for incident in read_incidents(folder) for each in incident.events] == events
+        journal = Journal(folder, 1e9)
+        journal.load()
+        journal.stop()
+        assert (journal.standing, stored(folder), journal.fault) == ({"blind": events[-1]}, events, None)
+
+
+def test_a_locked_journal_is_a_passing_fault_and_a_damaged_recording_costs_only_itself(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("stillwell.storage.database.PATIENCE_S", 0)
     journal = started(tmp_path)
     journal.add(event("raised"))
@@ -169,7 +182,8 @@ def test_a_locked_journal_is_a_passing_fault_and_a_damaged_recording_a_message(t
         db.executescript("INSERT INTO recordings VALUES (1, x'00ff'); BEGIN EXCLUSIVE")
         with pytest.raises(Unavailable, match="database is locked"):
             started(tmp_path)
-    assert "is damaged" in refusal("alarms", tmp_path, "--export", 1, "--out", tmp_path)
+    assert stillwell("alarms", tmp_path, "--export", 1, "--out", tmp_path).stdout.endswith("events.json\n")
+    assert "is damaged" in caplog.text
 
 
 def test_a_stored_memory_goes_on_exactly_as_the_original(detector, bundle):

@@ -8,17 +8,17 @@ import numpy as np
 
 from stillwell.config.site import Site, read_site
 from stillwell.config.tag_list import Meaning, read_meanings
-from stillwell.core.model import Floats, Mask, Model
+from stillwell.core.model import Mask, Model
 from stillwell.core.values import ATTACK_ALARMS
 from stillwell.errors import BadInput
 from stillwell.exports.grid import History
 from stillwell.exports.options import Options
 from stillwell.files.access import blaming
-from stillwell.storage.archive import KINDS, MAINTAINED
 from stillwell.storage.archived import Past, read_past
 from stillwell.storage.bundle import Bundle, read_bundle
+from stillwell.storage.chunks import KINDS, MAINTAINED
 from stillwell.storage.incident import Incident, read_incidents
-from stillwell.storage.learned_from import LearnedFrom, read_learned_from
+from stillwell.storage.learned_from import read_learned_from
 from stillwell.storage.logbook import Found, Period
 from stillwell.storage.plan import PLAN
 from stillwell.wire.messages import duration
@@ -26,7 +26,8 @@ from stillwell_training.commands.bundling import check_target, make_bundle, peri
 from stillwell_training.commands.comparing import FIRST, compare, first_relations
 from stillwell_training.commands.decision import critical_tags
 from stillwell_training.commands.report import REPORT
-from stillwell_training.history.cleaning import LONGEST_GAP, Cleaned, clean, respelt, within
+from stillwell_training.history.cleaning import Cleaned, clean, most_rows, respelt, within
+from stillwell_training.history.joining import first_until, joined, spaced
 from stillwell_training.lessons.trials import affordable
 
 COMPARED = 2000  # of the latest samples, on which both bundles are run
@@ -60,19 +61,6 @@ def _unaccepted(past: Past, incidents: Sequence[Incident]) -> Mask:
     return rows
 
 
-def _joined(past: Past, earlier: LearnedFrom | None) -> tuple[Floats, Floats]:
-    """A row for each period, but with long gaps cut short. Where the two overlap, the archive has the last word."""
-    places = past.steps.round().clip(1, LONGEST_GAP).astype(int).cumsum() + LONGEST_GAP
-    values = np.full((places[-1] + 1, len(past.tags)), np.nan)
-    values[places] = past.readings
-    times = np.interp(np.arange(len(values)), places, past.times)
-    if not earlier:
-        return values, times
-    outside = (earlier.times < past.times[0]) | (earlier.times > past.times[-1])
-    before = np.minimum(earlier.times[outside], past.times[0] - 1)
-    return np.vstack([earlier.columns(past.tags)[outside], values]), np.append(before, times)
-
-
 def _history(
     site: Site, bundle: Bundle, meanings: Mapping[str, Meaning], excluded: Sequence[Period], normal: Sequence[Period]
 ) -> tuple[Cleaned, list[str], History]:
@@ -87,22 +75,23 @@ def _history(
     steps |= dict(zip(earlier.tags, earlier.resolution.tolist(), strict=True)) if earlier else {}
     resolution = np.array([steps.get(tag, 0) for tag in past.tags])
     past.readings[past.flags & MAINTAINED != 0] = np.nan
-    whole, times = _joined(past, None)
+    whole, times = spaced(past.readings, past.course, past.steps)
     archived = History(past.tags, times, period_s, whole, resolution, (), ())
 
     past.readings[unaccepted := _unaccepted(past, incidents)] = np.nan
-    values, times = _joined(past, earlier)
+    values, times, kept = joined(past, earlier, most_rows(len(tags)))
     accepted = [each for each in incidents if each.kind in ATTACK_ALARMS and each.found == Found.NORMAL]
     left = [
         each
         for each in incidents
-        if each.kind in ATTACK_ALARMS and each not in accepted and each.period.end > past.times[0]
+        if each.kind in ATTACK_ALARMS and each not in accepted and each.period.end > past.times.min()
     ]
     used, unused = (duration(np.count_nonzero(rows) * period_s) for rows in (~unaccepted, unaccepted))
     notes = [
+        *past.skipped,
         f"The archive gives {used}, with {len(accepted)} incident(s) marked normal.",
         f"{unused} of maintenance and of {len(left)} other incident(s) are left out.",
-        f"The running bundle adds {duration((len(values) - len(whole)) * period_s)} of its own history."
+        f"The running bundle adds {duration(kept * period_s)} of its own history."
         if earlier
         else "The running bundle holds no history, so any mode or season that the archive lacks is forgotten.",
     ]
@@ -121,12 +110,12 @@ def _history(
         excluded,
         [*normal, *(each.period for each in accepted)],
     )
-    if earlier:  # it may have been thinned, and knows of earlier changes
-        share = np.count_nonzero(earlier.times < past.times[0]) / len(earlier.times)
-        seconds = cleaned.seconds + share * max(earlier.seconds - len(earlier.times) * period_s, 0)
-        cleaned = replace(
-            cleaned, seconds=seconds, changes=tuple(sorted([*earlier.changes.tolist(), *cleaned.changes]))
-        )
+    # Both may have been thinned, and the earlier history knows of earlier changes.
+    seconds, changes = np.count_nonzero(~unaccepted) * period_s, [*cleaned.changes]
+    if earlier:
+        seconds += earlier.seconds * np.mean(earlier.times < np.quantile(past.course, 0.01))
+        changes += np.ravel(earlier.changes).tolist()
+    cleaned = replace(cleaned, seconds=seconds, changes=tuple(sorted(changes)), first_until=first_until(earlier))
     return cleaned, notes, archived
 
 

@@ -22,11 +22,11 @@ from stillwell.errors import BadInput
 from stillwell.exports.grid import read_history
 from stillwell.exports.options import Options
 from stillwell.exports.periods import parse_period
-from stillwell.files.access import blaming, staging
+from stillwell.files.access import SCRATCH, blaming, staging
 from stillwell.files.own import FileKind, check_free, is_own
-from stillwell.storage.bundle import DIAGNOSER, GENERATOR, LOCALIZER, MANIFEST, write_bundle
+from stillwell.storage.bundle import DIAGNOSER, GENERATOR, HISTORY, LOCALIZER, MANIFEST, write_bundle
 from stillwell.storage.detectors import make_detector, shipped_networks
-from stillwell.storage.learned_from import HISTORY, LearnedFrom
+from stillwell.storage.learned_from import LearnedFrom
 from stillwell.storage.logbook import Period
 from stillwell.storage.model_file import MOST_STATES
 from stillwell.storage.plan import PLAN
@@ -72,7 +72,8 @@ class Made(NamedTuple):
 def check_target(out: Path) -> None:
     """Before the minutes of training, and not after."""
     with blaming(out):
-        if out.exists() and not is_own(out / MANIFEST, FileKind.MANIFEST) and any(out.iterdir()):
+        others = out.exists() and any(not each.name.startswith(SCRATCH) for each in out.iterdir())
+        if others and not is_own(out / MANIFEST, FileKind.MANIFEST):
             raise ValueError("holds other files; give --out a new folder, or an old bundle to replace")
     check_free(out / REPORT, FileKind.PAGE)
 
@@ -161,7 +162,7 @@ def _learned(
     advance()
     findings += disagreements(fitted.model, history) if history.modelled else []
     kept = history.times, history.values, history.resolution, np.array(history.changes), history.seconds
-    files = networks | {HISTORY: LearnedFrom(history.tags, *kept).content()}
+    files = networks | {HISTORY: LearnedFrom(history.tags, *kept, history.first_until).content()}
     return Made(fitted.model, calibration, files, measured, findings, history)
 
 

@@ -8,11 +8,10 @@ import numpy as np
 from stillwell.core.model import Model
 from stillwell.detectors.learned.relations import LearnedModel
 from stillwell.errors import listing
-from stillwell.units import DAY_S, WEEK_S
+from stillwell.units import DAY_S, MONTH_S, WEEK_S
 from stillwell.wire.messages import duration, plain
 from stillwell_training.history.cleaning import Cleaned
 from stillwell_training.history.roles import may_be_setting
-from stillwell_training.lessons.trials import MONTH_S
 
 MOST_ALARMS, MOST_IN_ALARM = 4.3, 0.02  # a month, as an operator bears about one a week; the share of the time
 ENOUGH_S, YEAR_S = 8 * WEEK_S, 300 * DAY_S

@@ -9,19 +9,23 @@ from threadpoolctl import threadpool_limits
 from stillwell.detectors.learned.relations import LearnedModel
 from stillwell.errors import BadInput
 from stillwell.files.access import staging
-from stillwell.storage.bundle import LOCALIZER, read_bundle, write_bundle
+from stillwell.storage.bundle import DIAGNOSER, GENERATOR, LOCALIZER, read_bundle, write_bundle
 from stillwell.storage.learned_from import read_learned_from
+from stillwell.storage.plan import PLAN
+from stillwell_training.commands.comparing import FIRST
 from stillwell_training.fit.calibrating import calibrate
 from stillwell_training.fit.learning import fit_whole, learn_zones
 from stillwell_training.fit.zoning import find_zones
 from stillwell_training.history.cleaning import MOST_WHOLE, Cleaned, coarsened
 from stillwell_training.workers import workers
 
+CARRIED = DIAGNOSER, GENERATOR, PLAN, FIRST
+
 
 def write_calibrated(folder: Path, out: Path) -> None:
     """With the bundle's own relations and rules, and none of its readings."""
     bundle = read_bundle(folder)
-    model, kept = bundle.model, read_learned_from(bundle)
+    model, manifest, kept = bundle.model, bundle.manifest, read_learned_from(bundle)
     if not (isinstance(model, LearnedModel) and kept):
         raise BadInput(f"{folder}: was not learned from history")
     # Format 2 gave a step of 1 to a tag that moves only in its decimals.
@@ -38,7 +42,9 @@ def write_calibrated(folder: Path, out: Path) -> None:
             fitted = replace(learn_zones(history, find_zones(history), pool.map, lambda: None)[0], model=model)
         else:
             fitted = fit_whole(history, model)
-        calibration, localizer = calibrate(
-            fitted, 1, bundle.manifest.seed, pool.map if len(model.tags) > MOST_WHOLE else map
+        calibration, localizer = calibrate(fitted, 1, manifest.seed, pool.map if len(model.tags) > MOST_WHOLE else map)
+        names = [name for name in CARRIED if name in manifest.sha256 and (folder / name).exists()]
+        files = {name: bundle.file(name) or b"" for name in names} | {LOCALIZER: localizer}
+        write_bundle(
+            scratch, model, replace(calibration, rule=manifest.pruning), files, manifest.seed, manifest.measured
         )
-        write_bundle(scratch, model, replace(calibration, rule=bundle.manifest.pruning), {LOCALIZER: localizer}, 0, {})

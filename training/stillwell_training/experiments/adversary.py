@@ -17,7 +17,8 @@ from stillwell.detectors.learned.calibration import Calibration
 from stillwell.detectors.learned.relations import LearnedModel
 from stillwell.reports.page import Row, Section
 from stillwell.storage.bundle import LOCALIZER, Bundle
-from stillwell.storage.detectors import as_function, make_detector, shipped_networks
+from stillwell.storage.detectors import make_detector, shipped_networks
+from stillwell.storage.networks import as_function
 from stillwell.units import DAY_S
 from stillwell_sim.attacks.kinds import Indices
 from stillwell_training.experiments.attackers import Arsenal, Attacker, Passive

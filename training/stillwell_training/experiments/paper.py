@@ -13,7 +13,7 @@ from stillwell.core.model import HORIZON, Floats, Mask
 from stillwell.core.pruning import RELIABILITY, safe_count_distribution
 from stillwell.detectors.given.linear import observed_rank
 from stillwell.reports.page import Row, Section
-from stillwell.storage.detectors import as_function
+from stillwell.storage.networks import as_function
 from stillwell_sim.attacks.kinds import Generator
 from stillwell_sim.plants.tanks import tanks_plant
 from stillwell_training.experiments.baselines import pruned, raw, train_paper_mlp

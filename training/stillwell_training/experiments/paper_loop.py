@@ -8,7 +8,8 @@ from stillwell.core.detector import Detector
 from stillwell.core.model import HORIZON, Floats, Mask
 from stillwell.core.values import Sample
 from stillwell.detectors.given.tuning import Tuning
-from stillwell.storage.detectors import as_function, make_detector
+from stillwell.storage.detectors import make_detector
+from stillwell.storage.networks import as_function
 from stillwell_sim.plants.tanks import tanks_model, tanks_plant
 from stillwell_training.experiments.baselines import l1_observer, pruned, raw
 from stillwell_training.lessons.physics import WindowObserver

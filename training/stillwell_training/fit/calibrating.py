@@ -24,7 +24,8 @@ from stillwell.detectors.learned.insurance import Insurance
 from stillwell.detectors.learned.memory import Memory, Singles
 from stillwell.detectors.learned.relations import LearnedModel
 from stillwell.storage.bundle import LOCALIZER
-from stillwell.storage.detectors import as_localizer
+from stillwell.storage.networks import as_localizer
+from stillwell.units import MONTH_S
 from stillwell_training.fit import mlp
 from stillwell_training.fit.expectations import FOLDS
 from stillwell_training.fit.switches import patience
@@ -41,7 +42,8 @@ LYING = 0.01  # the share of lies among the readings at which the confidence is 
 NAMING, USUAL_TAGS = -0.3, 40  # the least log-odds from which a plant of so many tags keeps to one alarm a month
 SPARED = 0.14  # of the lies that this names, which are given up for a margin. It is wide where the evidence is strong
 RELIABLY, UNCHECKED = 0.8, 0.8  # the share of the lies of a size that must be named; the spans from which it is no use
-TOLERATED = 1.5  # times the history's largest error, from which a relation is broken
+TOLERATED = 1.5  # times the history's largest error, from which one of USUAL_TAGS relations is broken once a month
+TAIL_INDEX = 10  # an error that is x times as large is x to this power times as rare
 Spread = Callable[..., Iterator[Any]]  # `map`, or that of a pool of workers
 Concealing = Callable[[Lesson, np.random.Generator], list[Forgery]]
 
@@ -121,14 +123,19 @@ def _smallest(expectations: Expectations, examples: Examples, named: Floats) -> 
     return np.where((smallest < UNCHECKED) & expectations.scales.moves, smallest, np.inf)
 
 
-def _tolerance(model: LearnedModel, values: Floats) -> Floats:
-    """A relation is broken when it errs by more than its floor, and by more than the history ever made it for long."""
+def _tolerance(model: LearnedModel, values: Floats, alarms_a_month: float) -> Floats:
+    """A relation is broken when it errs by more than its floor, and by more than the history ever made it for long.
+
+    The more relations there are and the shorter the history, the sooner one of them honestly sets a new record.
+    """
     insurance, memory, largest = Insurance(model, np.ones((1, len(model.relations)))), Memory(), 0.0
     for start in range(0, len(values), length := 8 * BLOCK_READINGS // len(model.tags) + 16):
         means = insurance.mean_errors(memory, values[start : start + length])[0]
         largest = np.maximum(largest, minimum_filter1d(means, 2, axis=0).max(axis=0))
     floors = np.array([each.floor if each.is_tight else np.inf for each in model.relations])
-    return np.asarray(np.maximum(TOLERATED * largest, floors), float)
+    records = np.isfinite(floors).sum() * MONTH_S / (len(values) * model.period_s)
+    excess = max(records / (USUAL_TAGS * alarms_a_month), 1) ** (1 / TAIL_INDEX)
+    return np.asarray(np.maximum(TOLERATED * excess * largest, floors), float)
 
 
 def calibrate(
@@ -161,7 +168,7 @@ def calibrate(
         float(threshold),
         _smallest(expectations, examples, odds > threshold),
         patience(history.values[:, : len(history.sensors)]),
-        _tolerance(fitted.model, history.values),
+        _tolerance(fitted.model, history.values, alarms_a_month),
     )
     return calibration, mlp.graph_of([(first + second) / 2 for first, second in zip(*networks, strict=True)])
 

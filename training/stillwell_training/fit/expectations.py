@@ -37,6 +37,7 @@ QUICK, SLOW = 0.3, 8  # the weight of what varies within so many samples, where 
 WORTH = (0.02, 0.05, 0.08, 0.08)  # at each horizon: the fall in the log of the held-out error for which a term is kept
 FINEST = 1e-3  # of a tag's span: no error is expected to be smaller
 NEIGHBOURS = 8
+BRIEF, STRETCHES = 0.6, 100  # a tag that is in less than that share of so many stretches is fitted on those alone
 VALUE, SQUARE, ONE, PRODUCT = map(Columns._fields.index, ("value", "square", "one", "products"))
 
 
@@ -268,25 +269,33 @@ def _spread(errors: Floats, activity: Singles, least: float) -> tuple[Floats, fl
     return weights * common, usual, max(rare / common, 1), max(slow / usual, 0.1)
 
 
+def _rows_of(known: Mask) -> Indices:
+    """Those on which a tag is fitted. It must have readings in every fold of them."""
+    stretches = np.arange(len(known)) * STRETCHES // len(known)
+    rows = np.flatnonzero(np.isin(stretches, stretches[known]))
+    return rows if 10 * FOLDS < len(rows) < BRIEF * len(known) else np.arange(len(known))
+
+
 def fit_part(scales: Scales, values: Floats, own: Indices) -> Part:
     """The regressions of the `own` tags, on all of these."""
     scaled, shape = scales.scaled(values).astype(float), (len(HORIZONS), RIVALS, len(own))
-    statuses, gated = np.flatnonzero(scales.is_status & scales.moves), dict[int | None, list[int]]()
+    statuses, gated = np.flatnonzero(scales.is_status & scales.moves), dict[tuple[int | None, bytes], list[int]]()
     for tag in own.tolist():
         gate = find_gate(scaled, tag, statuses) if scales.moves[tag] and not scales.is_status[tag] else None
-        gated.setdefault(gate, []).append(tag)
+        gated.setdefault((gate, _rows_of(~np.isnan(scaled[:, tag])).tobytes()), []).append(tag)
     usual, rare, steady = np.zeros((3, *shape), np.float32)
     spread, surprise = np.zeros((4, *shape), np.float32), np.zeros((len(values), len(own)), np.float32)
     part = Part([], spread, usual, rare, steady, np.full(len(own), -1), surprise)
-    for gate, tags in gated.items():
-        table = _Table(scales, scaled, gate)
+    for (gate, packed), tags in gated.items():
+        rows = np.frombuffer(packed, np.intp)
+        table = _Table(scales, scaled[rows], gate)
         fitted = {(each[0].tag, each[0].number): each for h in range(len(HORIZONS)) for each in table.fit(tags, h)}
         part.regressions.extend(each[0] for each in fitted.values())
         for tag in tags:
             predicted = np.array([fitted[tag, number][1] for number in range(MODELS)]).T
             predicted = predicted.reshape(-1, len(HORIZONS), RIVALS)
             activity = np.column_stack(
-                [np.ones(len(values)), *activity_of(Memory(), predicted, table.terms[:, tag], scales.extremes[:, tag])]
+                [np.ones(len(rows)), *activity_of(Memory(), predicted, table.terms[:, tag], scales.extremes[:, tag])]
             )
             k, least = (
                 int(np.searchsorted(own, tag)),
@@ -298,7 +307,7 @@ def fit_part(scales: Scales, values: Floats, own: Indices) -> Part:
                     fitted[tag, number][2], activity, least
                 )
             part.gates[k] = -1 if gate is None else gate
-            part.surprise[:, k] = np.nan_to_num(fitted[tag, 0][2]) / (activity @ part.spread[:, 0, 0, k])
+            part.surprise[rows, k] = np.nan_to_num(fitted[tag, 0][2]) / (activity @ part.spread[:, 0, 0, k])
     return part
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from stillwell.detectors.given import priors
 from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.tuning import Tuning
+from stillwell.units import MONTH_S
 from stillwell_training.lessons.sources import Simulation, Source
-from stillwell_training.lessons.trials import MONTH_S
 
 OVERLAP = 1.0  # nats that come off the log of the number of tests, as neighbouring samples are not independent
 

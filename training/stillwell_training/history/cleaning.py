@@ -46,6 +46,7 @@ class Cleaned:
     normal: tuple[Period, ...] = ()  # that an engineer has accepted
     totalizers: tuple[str, ...] = ()
     modelled: Mapping[str, Floats] = field(default_factory=dict)  # what a hydraulic model gave for the tags that it has
+    first_until: float = np.inf  # the last time that the site's first bundle was learned from
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -95,9 +96,9 @@ def simulated(values: Floats, period_s: float, statuses: int, resolution: Floats
 
 
 def within(times: Floats, periods: Sequence[Period]) -> Mask:
-    inside = np.zeros(len(times), bool)
+    inside, order = np.zeros(len(times), bool), np.argsort(times, kind="stable")
     for start, end in periods:
-        inside[np.searchsorted(times, start) : np.searchsorted(times, end, "right")] = True
+        inside[order[np.searchsorted(times, start, "left", order) : np.searchsorted(times, end, "right", order)]] = True
     return inside
 
 
@@ -136,13 +137,17 @@ def _looks_compressed(column: Floats, step: float) -> bool:
     return bool(sloping.sum() > 50 and (bend[sloping] <= 2 * step + 1e-4 * slope[sloping]).mean() > 0.5)
 
 
+def most_rows(tags: int) -> int:
+    """That learning takes, in whole blocks."""
+    return min(MOST_VALUES // min(tags, MOST_WHOLE), MOST_ZONED_VALUES // tags, MOST_ROWS) // BLOCKS * BLOCKS
+
+
 def usable(values: Floats, times: Floats) -> tuple[Floats, Floats]:
     """Less long gaps, and thinned if there is more than learning needs."""
     (rows,) = (np.isnan(values).mean(axis=1) < 0.5).nonzero()
     if len(rows) < FEWEST_SAMPLES:
         raise ValueError(f"has {len(rows)} usable samples, and learning needs at least {FEWEST_SAMPLES}")
-    count = values.shape[1]
-    most = min(MOST_VALUES // min(count, MOST_WHOLE), MOST_ZONED_VALUES // count, MOST_ROWS) // BLOCKS
+    most = most_rows(values.shape[1]) // BLOCKS
     rows = np.concatenate([part[-most:] for part in np.array_split(rows, BLOCKS)])
     places = np.minimum(np.diff(rows, prepend=rows[0]), LONGEST_GAP).cumsum()
     kept = np.full((places[-1] + 1, values.shape[1]), np.nan)

@@ -18,12 +18,12 @@ from stillwell.detectors.given.detector import GivenDetector
 from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.tuning import Tuning
 from stillwell.storage.bundle import LOCALIZER
-from stillwell.storage.detectors import as_function, make_detector, shipped_networks
-from stillwell.units import DAY_S
+from stillwell.storage.detectors import make_detector, shipped_networks
+from stillwell.storage.networks import as_function
+from stillwell.units import DAY_S, MONTH_S
 from stillwell_training.lessons.episodes import Episodes
 from stillwell_training.lessons.sources import Run, Source
 
-MONTH_S = 30 * DAY_S
 USUAL_SENSORS = 60  # a larger plant gets fewer samples, as each costs more
 PLAIN = 3.0  # noise units, beyond which a lie counts as an attack that should be caught
 

@@ -21,11 +21,13 @@ class Lesson:
     told: Floats
     lying: Mask
     variance: Floats  # (tags), from rounding
+    dropped: Mask  # by pruning, rightly or not
     familiar: Singles | None = None  # (2, tags): the scaled range of each, if it is to be less than the history's
 
     @classmethod
     def of(cls, honest: Floats) -> "Lesson":
-        return cls(honest.copy(), honest.copy(), np.zeros(honest.shape, bool), np.zeros(honest.shape[1]))
+        lying, dropped = np.zeros((2, *honest.shape), bool)
+        return cls(honest.copy(), honest.copy(), lying, np.zeros(honest.shape[1]), dropped)
 
     def copy(self) -> "Lesson":
         return deepcopy(self)

@@ -12,7 +12,7 @@ from stillwell.core.values import Lie
 from stillwell.detectors.given.detector import GivenDetector
 from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.tuning import Tuning
-from stillwell.storage.detectors import as_function
+from stillwell.storage.networks import as_function
 from stillwell_sim.attacks.kinds import Attack, Indices, Kind, recording
 from stillwell_sim.plants.plant import Random
 from stillwell_training.lessons.episodes import log_uniform

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import torch
 
-from stillwell.storage.detectors import open_session
+from stillwell.storage.networks import open_session
 
 
 def prepare_torch(seed: int) -> None:

@@ -14,7 +14,7 @@ from stillwell_training.fit.calibrating import EXAMPLES, Fitted
 from stillwell_training.fit.expectations import fit_expectations
 from stillwell_training.fit.relations import learn_model
 from stillwell_training.lessons.concealed import generated
-from stillwell_training.lessons.examples import Examples, examples_of, falsified
+from stillwell_training.lessons.examples import Examples, examples_of, falsified, pruned
 from stillwell_training.lessons.physics import Discriminator, linear_twin
 from stillwell_training.lessons.sources import split
 from stillwell_training.lessons.towns import random_town
@@ -23,9 +23,9 @@ from stillwell_training.networks.export import prepare_torch
 from stillwell_training.networks.generator import train_generator
 from stillwell_training.networks.pipeline import beside_localizer
 
-TOWNS, WORKS = 100, 260  # made-up plants
+TOWNS, WORKS = 150, 340  # made-up plants
 CONCEALED_EVERY = 4  # towns, of which one gets an attack generator
-SHOWINGS, RATE = 1e8, 2e-3  # examples in training
+SHOWINGS, RATE = 1.4e8, 2e-3  # examples in training
 # Of a town's own closed-loop life; of that with more lies; and of a works: the share in training, and how many ship.
 SHARES, KEPT = (0.25, 0.2, 0.55), (14_000, 4000, 10_000)
 
@@ -43,7 +43,7 @@ def _taught(is_town: bool, seed: int, number: int) -> list[Examples]:
         model = learn_model(history)
         generator = train_generator(Discriminator.of(linear_twin(model)), 150, rng, lambda: None)
         concealed = generated(model, generator, life, rng)
-    first = life if is_town else falsified(life, expectations, history.judged, rng)
+    first = pruned(life, rng) if is_town else falsified(life, expectations, history.judged, rng)
     second = falsified(life, expectations, history.judged, rng, concealed)
     return [
         examples_of([expectations], first, history.judged, rng, 1 + is_town),

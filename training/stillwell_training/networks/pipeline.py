@@ -13,7 +13,8 @@ from rich.progress import Progress
 
 from stillwell.core.model import Model
 from stillwell.storage.bundle import DIAGNOSER, GENERATOR, LOCALIZER
-from stillwell.storage.detectors import as_function, shipped_networks
+from stillwell.storage.detectors import shipped_networks
+from stillwell.storage.networks import as_function
 from stillwell_sim.attacks.kinds import Generator
 from stillwell_sim.plants.plant import Random
 from stillwell_training.fit.plans import Plan

@@ -2,11 +2,12 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from stillwell.commands.probe.broker import listen
-from stillwell.commands.probe.lines import Line, Offer
+from stillwell.commands.probe.lines import PATIENT_PERIOD_S, Findings
 from stillwell.commands.probe.matching import write_list
 from stillwell.commands.probe.modbus import poll
 from stillwell.config.site import Site
@@ -23,25 +24,41 @@ def _number(value: float) -> str:
     return "" if math.isnan(value) else f"{value:.7g}"
 
 
-async def _gather(
-    site: Site, wait_s: float, say: Callable[[str], None], everything: bool
-) -> tuple[list[Line], list[Offer]]:
-    servers = list(site.opcua if everything else {tag.device: None for tag in site.read(OpcTag).values()})
-    visits = []
-    if servers:
+def _period_s(site: Site) -> float:
+    """The plant's, if it has a bundle yet."""
+    with suppress(BadInput):
+        return read_bundle(site.bundle).model.period_s / site.speed
+    return PATIENT_PERIOD_S
+
+
+async def _gather(site: Site, wait_s: float, say: Callable[[str], None], everything: bool) -> Findings:
+    period_s = _period_s(site)
+    jobs = []
+    if site.read(OpcTag) or (everything and site.opcua):
         need_opcua()
-        from stillwell.commands.probe.opcua import visit
+        from stillwell.commands.probe.opcua import browse, subscribe
 
-        visits = [visit(site, server, everything) for server in servers]
-    lines, parts = await asyncio.gather(poll(site, say), asyncio.gather(listen(site, wait_s, everything), *visits))
-    return lines + [line for part, _ in parts for line in part], [offer for _, part in parts for offer in part]
+        jobs += [subscribe(site, period_s, wait_s)] if site.read(OpcTag) else []
+        jobs += [browse(site, server) for server in site.opcua if everything]
+    lines, parts = await asyncio.gather(
+        poll(site, say), asyncio.gather(listen(site, period_s, wait_s, everything), *jobs)
+    )
+    found = Findings(lines, [], [])
+    for part in parts:
+        found.lines.extend(part.lines)
+        found.offers.extend(part.offers)
+        found.warnings.extend(part.warnings)
+    return found
 
 
-def _show(lines: Sequence[Line], offers: Sequence[Offer], say: Callable[[str], None]) -> bool:
+def _show(found: Findings, say: Callable[[str], None]) -> bool:
+    lines, offers, warnings = found
     if metrics := [offer for offer in offers if "metric" in offer.keys]:
         seen = [(*map(printable, offer.keys.values()), _number(offer.value)) for offer in metrics[:MOST_LISTED]]
         say("\n" + aligned([("sparkplug", "metric", "value"), *seen]))
         say(f"{len(metrics)} Sparkplug metrics were seen.")
+    for warning in warnings[:MOST_LISTED]:
+        say(warning)
     failed = sum(line.quality != "ok" for line in lines)
     if lines:
         rows = [
@@ -59,14 +76,14 @@ async def probe(site: Site, wait_s: float, say: Callable[[str], None], tag_list:
             raise BadInput(
                 "the site file has no tags; --write-tags finds them on an OPC UA server or a Sparkplug broker"
             )
-        return _show(*await _gather(site, wait_s, say, everything=False), say)
+        return _show(await _gather(site, wait_s, say, everything=False), say)
     if tag_list.exists():  # noqa: ASYNC240
         raise BadInput(f"{tag_list}: exists, and may have been edited; give --write-tags a new name")
     if not (site.opcua or site.mqtt):
         raise BadInput("--write-tags needs an [opcua.NAME] or [mqtt] section in the site file")
     model = read_bundle(site.bundle).model
-    lines, offers = await _gather(site, wait_s, say, everything=True)
-    passed = _show(lines, offers, say)
+    found = await _gather(site, wait_s, say, everything=True)
+    passed, offers = _show(found, say), found.offers
     if not offers:
         say("Nothing was on offer, so no list is written. A Sparkplug node names its metrics only in its birth.")
         return False

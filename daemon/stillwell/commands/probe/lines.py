@@ -3,16 +3,7 @@
 import math
 from typing import NamedTuple
 
-from stillwell.core.values import Status
-
 PATIENT_PERIOD_S = 60.0  # gives each request the longest default timeout
-QUALITIES = {
-    Status.OK: "ok",
-    Status.FAULT: "fault: marked bad, a sentinel, not finite or out of range",
-    Status.MISSING: "no value",
-    Status.LOST: "no value",
-    Status.UNCERTAIN: "uncertain",
-}
 
 
 class Line(NamedTuple):
@@ -32,3 +23,9 @@ class Offer(NamedTuple):
     paths: tuple[str, ...]  # the names by which it is known there
     keys: dict[str, str]  # with which a site file reads it
     value: float = math.nan
+
+
+class Findings(NamedTuple):
+    lines: list[Line]
+    offers: list[Offer]
+    warnings: list[str]

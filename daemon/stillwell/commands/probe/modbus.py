@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Callable
 
-from stillwell.commands.probe.lines import PATIENT_PERIOD_S, QUALITIES, Line
+from stillwell.commands.probe.lines import PATIENT_PERIOD_S, Line
 from stillwell.config.site import Site
 from stillwell.config.tags import ModbusTag
 from stillwell.field.link import BadReply, Silent
 from stillwell.field.modbus import COUNTER, Unit, gateways, link_to
+from stillwell.field.source import CAUSES
 from stillwell.wire.registers import FUNCTIONS, ORDERS, decode, width
 
 
@@ -19,7 +20,7 @@ def _line(name: str, tag: ModbusTag, got: list[int] | Exception) -> Line:
     # One register has only two orders, and a bit has none.
     orders = () if tag.type == "bit" else ORDERS if width(tag.type) > 1 else ("ABCD", "BADC")
     others = (f"{o}={decode(got, tag.type, o) * tag.scale + tag.offset:.6g}" for o in orders if o != tag.order)
-    return Line(name, place, " ".join(f"{word:04X}" for word in got), value, QUALITIES[status], " ".join(others))
+    return Line(name, place, " ".join(f"{word:04X}" for word in got), value, CAUSES.get(status, "ok"), " ".join(others))
 
 
 async def _poll(units: list[Unit], say: Callable[[str], None]) -> list[Line]:

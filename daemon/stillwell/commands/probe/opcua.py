@@ -1,29 +1,21 @@
-"""Reads an OPC UA server's nodes once, and browses it."""
+"""Follows OPC UA servers through the daemon's own source until every tag has a value, and browses them."""
+
+import asyncio
 
 from asyncua import Client, ua
 
-from stillwell.commands.probe.lines import QUALITIES, Line, Offer
+from stillwell.commands.probe.lines import Findings, Line, Offer
+from stillwell.commands.probe.notes import LOOK_S, Notes
 from stillwell.config.site import Site
 from stillwell.config.tags import OpcTag
 from stillwell.errors import printable
-from stillwell.field.opcua import reading
-from stillwell.field.opcua_session import Credentials, Refused, in_batches, node_id, node_text, session
+from stillwell.field.opcua import OpcSource
+from stillwell.field.opcua_credentials import Credentials, Refused
+from stillwell.field.opcua_session import in_batches, node_text, session
 
 MOST_NODES = 500_000
-
-
-async def _read(client: Client, tags: dict[str, OpcTag], namespaces: list[str]) -> list[Line]:
-    async def read(batch: list[OpcTag]) -> list[ua.DataValue]:
-        nodes = [ua.ReadValueId(node_id(tag.node, namespaces) or ua.NodeId(), ua.AttributeIds.Value) for tag in batch]
-        return await client.uaclient.read(ua.ReadParameters(NodesToRead=nodes))
-
-    lines = []
-    for (name, tag), data in zip(tags.items(), await in_batches(read, list(tags.values())), strict=True):
-        value, status = reading(tag, data)
-        quality = data.StatusCode.name if data.StatusCode and not data.StatusCode.is_good() else QUALITIES[status]
-        raw = data.Value.Value if data.Value else None
-        lines.append(Line(name, f"{tag.device} {tag.node}", "" if raw is None else printable(raw, 40), value, quality))
-    return lines
+PACE_S = 1.0  # the longest period at which it subscribes, so that the first values come soon
+CALLS = 6  # that a slow server is given the time for
 
 
 async def _browse(client: Client, server: str, namespaces: list[str]) -> list[Offer]:
@@ -68,13 +60,35 @@ async def _browse(client: Client, server: str, namespaces: list[str]) -> list[Of
     return offers
 
 
-async def visit(site: Site, server: str, browse: bool) -> tuple[list[Line], list[Offer]]:
-    tags = {name: tag for name, tag in site.read(OpcTag).items() if tag.device == server}
+async def browse(site: Site, server: str) -> Findings:
     credentials = Credentials(site.opcua[server], site.state_dir)
     try:
         async with session(credentials) as client:
-            namespaces = await client.get_namespace_array()
-            return await _read(client, tags, namespaces), await _browse(client, server, namespaces) if browse else []
+            return Findings([], await _browse(client, server, await client.get_namespace_array()), [])
     except Exception as error:  # asyncua raises whatever a server's bytes lead to
-        fault = printable(credentials.explain(error), 1000)
-        return [Line(name, server, quality=fault) for name in tags or ["(server)"]], []
+        return Findings([Line("(server)", server, quality=printable(credentials.explain(error), 1000))], [], [])
+
+
+async def subscribe(site: Site, period_s: float, wait_s: float) -> Findings:
+    """Until each server has failed or has told of every tag. A value with an old time is watched for `wait_s`."""
+    notes, tags = Notes(site, period_s, min(period_s, PACE_S)), site.read(OpcTag)
+    source, clock = OpcSource(notes), asyncio.get_running_loop().time
+    longest_s = CALLS * max(server.timeout_s for server in site.opcua.values())
+    following, began = asyncio.create_task(source.run(lambda: None)), clock()
+    try:
+        while clock() < began + max(longest_s, wait_s):
+            await asyncio.sleep(LOOK_S)
+            failed = {name for name in site.opcua if (notes.faults.get(name) or "").startswith(site.opcua[name].url)}
+            is_told = all(name in notes.readings or tag.device in failed for name, tag in tags.items())
+            if is_told and (clock() > began + wait_s or not any(x.unproven for x in source.subscriptions.values())):
+                break
+        source.drain()
+    finally:
+        following.cancel()
+        await asyncio.wait([following])
+    raw = {name: value for each in source.subscriptions.values() for name, value in each.raw.items()}
+    lines = []
+    for name, tag in tags.items():
+        told = "" if raw.get(name) is None else printable(raw[name], 40)
+        lines.append(notes.line(name, f"{tag.device} {tag.node}", told, notes.faults.get(tag.device), "no value came"))
+    return Findings(lines, [], notes.warnings(lines))

@@ -136,6 +136,7 @@ class GivenDetector(Detector):
     def skip(self, count: int, time: float) -> None:
         model, memory = self.model, self.memory
         nothing = Sample.of(time, np.full(len(model.tags), np.nan))
+        memory.context.inputs["gap"] += max(count - 2 * HORIZON, 0)
         for left in range(count, max(count - 2 * HORIZON, 0), -1):
             copied = memory.tape.watch(nothing.values, self._patience)[0]
             scene = set_scene(model, memory.context, nothing._replace(time=time - left * model.period_s), copied)

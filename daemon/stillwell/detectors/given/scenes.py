@@ -15,10 +15,10 @@ from stillwell.detectors.given.explanation import Explanation
 from stillwell.detectors.given.linear import LinearModel
 from stillwell.detectors.given.terms import Scene
 
-LONGEST_ERROR = 64  # samples over which a held input's error is taken to grow
+LONG_GAP = 64  # samples, from which an input may have moved by as much as its size, however still it stood
 MEMORY = 1000  # samples over which the inputs' liveliness is remembered
 FEW = 4  # changes, before which an input's usual change is not known
-UNREAD = 1e3  # times its usual change, the error of such an input when it is missing
+UNREAD = 1e3  # times its usual change, the error of such an input when it is missing, and the most of any
 
 HELD = np.dtype(
     [
@@ -43,8 +43,10 @@ def _hold(held: Any, u: float, variance: float) -> None:
     wild = large and not held["gap"]
     if isnan(u) or (wild and change > priors.ABSURD * (usual + abs(held["value"]) + 1)):
         held["gap"] += 1
-        growth = UNREAD if held["count"] < FEW else min(held["gap"], 1.0 * LONGEST_ERROR)
-        held["doubt"] = held["changes"] * growth**2 + variance + 1e-12
+        growth = UNREAD if held["count"] < FEW else min(held["gap"], UNREAD)
+        overdue = max(min(held["gap"], UNREAD) - LONG_GAP, 0.0)
+        unforeseen = (1 + held["value"] ** 2) / (held["count"] + MEMORY) * overdue**2
+        held["doubt"] = held["changes"] * growth**2 + unforeseen + variance + 1e-12
         return
     if held["gap"] < HORIZON:  # across a short gap too, or a link that drops often would teach nothing
         held["count"] += 1

@@ -23,7 +23,6 @@ from stillwell.detectors.learned.relations import LearnedModel
 NAMED, MISMATCH, FAULT, LOST, BLIND = range(len(DETECTED))
 CODES = np.array([Status.OK, Status.FAULT, Status.LOST, Status.UNCERTAIN], np.int8).reshape(-1, 1, 1)
 SKIPPED_READINGS = 40_000  # the most that are stepped through for a gap; after a longer one the past says little
-MOST_REMEMBERED = 1000  # sensors. Of a larger plant only the alarms are saved, as all would take 10 kB for each
 
 
 class LearnedDetector(Detector):
@@ -47,9 +46,7 @@ class LearnedDetector(Detector):
         self._dropped: Mask = self._latches.latches[NAMED]["active"].copy()
         self._told: tuple[bytes, tuple[Alarm, ...]] = b"", ()
 
-    def snapshot(self) -> dict[str, NDArray[Any]] | tuple[Alarm, ...]:
-        if len(self.model.sensors) > MOST_REMEMBERED:
-            return self.alarms
+    def snapshot(self) -> dict[str, NDArray[Any]]:
         tape, lies, alarms = self._tape, self._lies, self._latches
         kept = {
             "tape.past": tape.past,
@@ -86,13 +83,15 @@ class LearnedDetector(Detector):
             release(latches, which)
         self._tape.forget(which[: len(self.model.sensors)])
         forgive(self._memory, which)
-        self._lookout.restore(self._memory, which)
+        self._lookout.features.restore(self._memory, which)
         self._dropped = self._dropped & ~which
 
     def skip(self, count: int, time: float) -> None:
         tags = len(self.model.tags)
         if count * tags > max(SKIPPED_READINGS, 8 * tags):
+            unread = self._memory.get("observer.age", np.zeros(tags, np.float32)) + count
             self._memory = Memory({name: self._memory[name] for name in ENDURING if name in self._memory})
+            self._memory["observer.age"] = unread
         elif count > 0:
             nothing = np.full((count, tags), np.nan)
             status = np.zeros(nothing.shape, np.int8)
@@ -155,9 +154,9 @@ class LearnedDetector(Detector):
 
     def _prune(self, time: float) -> None:
         latches = self._latches.latches[NAMED]
-        self._lookout.restore(self._memory, self._dropped & ~latches["active"])
+        self._lookout.features.restore(self._memory, self._dropped & ~latches["active"])
         fresh, self._dropped = latches["active"] & ~self._dropped, latches["active"].copy()
-        ages = self._lookout.drop(self._memory, fresh).astype(float)
+        ages = self._lookout.features.drop(self._memory, fresh).astype(float)
         sensors = len(self._copied_for)
         ages[:sensors] = np.where(self._copied_for > 0, self._copied_for, ages[:sensors])
         latches["onset"][fresh] = np.minimum(latches["onset"], time - ages * self.model.period_s)[fresh]

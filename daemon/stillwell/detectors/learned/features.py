@@ -10,9 +10,9 @@ import numpy as np
 from stillwell.core.model import Mask
 from stillwell.detectors.learned import jumps, stillness
 from stillwell.detectors.learned.errors import Errors, errors_of
-from stillwell.detectors.learned.expectations import LEVEL, LONG, MODELS, SHORT, STEP, Expectations
+from stillwell.detectors.learned.expectations import KEEP, LEVEL, LONG, MODELS, RIVALS, SHORT, STEP, Expectations
 from stillwell.detectors.learned.memory import Memory, Singles
-from stillwell.detectors.learned.observer import Estimate, Observer
+from stillwell.detectors.learned.observer import TAIL, Estimate, Observer
 from stillwell.detectors.learned.signals import Signal, Signals
 
 WINDOWS = (5, 24, 128, 512)  # samples: the time constants of each signal's means
@@ -21,6 +21,8 @@ TRAITS = 28
 WINDOWED = (1 + len(WINDOWS)) * Signal.COUNT
 FEATURES = WINDOWED + jumps.COUNT + stillness.COUNT + TRAITS + 1
 BLOCK_READINGS = 8192  # that are best judged at once, as their features then stay in the processor's cache
+SUDDEN, NOTICED = 2.0, 8  # the strength of a jump that can be a lie's onset; samples before that may show otherwise
+LASTING = [LONG * RIVALS, LONG * RIVALS + 1, *range(LEVEL * RIVALS, MODELS)]  # the regressions that show a slow lie
 
 
 class View(NamedTuple):
@@ -28,11 +30,25 @@ class View(NamedTuple):
     estimate: Estimate
     errors: Errors
     oddness: Singles  # (samples, tags): about 1 from where a reading is not plainly honest
+    age: Singles  # (samples, 1): since the start
+    lasting: Singles  # (samples, tags): the error by the regressions that would show a slow lie
+    spread: Singles  # of that
+
+
+def _lasting(errors: Errors, age: Singles) -> tuple[Singles, Singles]:
+    """Each tag's error and its spread, mostly by the tightest of the regressions that would show a slow lie."""
+    shape = len(age), MODELS, -1
+    sizes, spreads = (each.reshape(shape)[:, LASTING] for each in (errors.errors, errors.spread))
+    # Of a lie that was there at the start, the long sums have only seen a part.
+    spreads[:, :2] /= 1 - KEEP[0, LONG, 0, 0] ** age[:, None]
+    least = spreads.min(axis=1)
+    weights = np.square(np.square(least[:, None] / spreads))
+    return (weights * sizes).sum(axis=1) / weights.sum(axis=1), least
 
 
 class Features:
     def __init__(self, expectations: Expectations) -> None:
-        self.expectations, self.observer, self._signals = expectations, Observer(expectations), Signals(expectations)
+        self.expectations, self._observer, self._signals = expectations, Observer(expectations), Signals(expectations)
         scales = expectations.scales
         traits = [  # so that one network can treat each tag as its history deserves
             *np.log(10 * expectations.usual.reshape(MODELS, -1)) / 2,
@@ -52,7 +68,7 @@ class Features:
     def view(self, memory: Memory, readings: Singles, dropped: Mask, rounding: Singles) -> View:
         """`readings` are scaled, and NaN where there is none."""
         present, length, count = ~np.isnan(readings), *readings.shape
-        estimate = self.observer.estimate(memory, readings, present & ~dropped)
+        estimate = self._observer.estimate(memory, readings, present & ~dropped)
         errors = errors_of(self.expectations, memory, readings, estimate, rounding)
         noise = np.maximum(self.expectations.scales.noise, 2 * rounding)
         features = np.empty((length, FEATURES, count), np.float32)
@@ -75,4 +91,26 @@ class Features:
         held[:, : jumps.SIGNED] *= sign[:, None, None]
         rest[:, 0] *= sign
         rest[:, -1] = sign / 2
-        return View(features, estimate, errors, oddness)
+
+        age = memory.streak("age", np.ones((length, 1), bool))
+        lasting, spread = _lasting(errors, age)
+        memory.streak("off", np.abs(lasting) > spread / 2)
+        return View(features, estimate, errors, oddness, age, lasting, spread)
+
+    @staticmethod
+    def restore(memory: Memory, which: Mask) -> None:
+        """These tags are trusted again, and their errors go on without the echo of their lies."""
+        if "errors.told" in memory:
+            memory["errors.sums"] = np.where(which, memory["errors.told"], memory["errors.sums"])
+
+    def drop(self, memory: Memory, which: Mask) -> Singles:
+        """Start the observer from before these tags' lies. Gives the samples since each began."""
+        if "off" not in memory:
+            return np.zeros(len(which), np.float32)
+        usual = self.expectations.usual[:, 0] / TAIL
+        (strength, age, since), off = memory["jumps.state"][:, 0], memory["off"]
+        sudden = (strength > SUDDEN) & (age <= off + NOTICED)
+        lie = np.where(sudden, since, memory["errors.sums"][0, LONG, 0])
+        sd = np.where(sudden, usual[SHORT] * np.sqrt(age / NOTICED), np.hypot(usual[LONG], lie / 4))
+        self._observer.begin(memory, which, memory["errors.values"][0] - lie, sd)
+        return np.where(sudden, age, off)

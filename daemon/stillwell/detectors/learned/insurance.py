@@ -16,18 +16,22 @@ from stillwell.detectors.learned.relations import LearnedModel
 from stillwell.detectors.learned.terms import Form, Switch
 
 WINDOWS = (1, 12)  # samples over which each relation's error is averaged
-RATES = 1 / np.array(WINDOWS, np.float32).reshape(1, -1, 1)
+LATELY = 3  # samples, whose mean must be half of the longer one, or a break would long outlast its cause
+RATES = 1 / np.array([*WINDOWS, LATELY], np.float32).reshape(1, -1, 1)
 FOLLOWED_S = 2 * 86_400  # the time constant with which a relation's wander is followed, as far as its floor
 BROKEN_S = 3 * 3600  # for which a rule stays broken, as it is tested only once in a cycle
-RECURRING, RECURS_S = 3, 36 * 3600  # one that breaks so many times, never further apart than this, stays broken as long
-ENDURING = ("insurance.wander", "insurance.since", "insurance.spells")  # what a long gap leaves true
+RECURRING, RECURS_S = 4, 36 * 3600  # one that breaks so many times, never further apart than this, stays broken as long
+SPELL = 3  # samples in a row for which a relation must break, to count towards that
+RULES, RELATIONS = "insurance.rules", "insurance.relations"
+UNBROKEN = np.array([[np.inf], [0]])  # the samples since it last broke, and its spells
+ENDURING = ("insurance.wander", RULES, RELATIONS)  # what a long gap leaves true
 
 
 class Breaks(NamedTuple):
     """Each has a row for each sample."""
 
     relations: Mask  # those that are broken
-    troubled: Mask  # the tags of those
+    troubled: Mask  # the tags of those, and of the relations that keep breaking
     ruled: Mask  # the tags of the rules that count as broken
     unsure: Mask  # the tight relations that cannot be tested, or are near their tolerance
     unfamiliar: Mask  # the tags that are in a new mode, and those of the relations that this has broken
@@ -41,9 +45,9 @@ def _through(ties: csr_array, marks: Mask) -> Mask:
 
 
 def forgive(memory: Memory, tags: Mask) -> None:
-    """No rule of these tags has lately been broken."""
-    if "insurance.since" in memory:
-        memory["insurance.since"] = np.where(tags, np.inf, memory["insurance.since"])
+    """No rule or relation of these tags has lately been broken."""
+    for name in {RULES, RELATIONS} & memory.keys():
+        memory[name] = np.where(tags, UNBROKEN, memory[name])
 
 
 class Insurance:
@@ -74,24 +78,26 @@ class Insurance:
         errors, rates = np.where(known, errors, 0).astype(np.float32), known * self._rate
         followed = rates * np.minimum(np.maximum(errors, -self._floors), self._floors)
         wander = memory.leaky("insurance.wander", followed, 1 - rates)
-        return np.abs(memory.leaky("insurance.means", ((errors - wander) * known)[:, None] * RATES, 1 - RATES)), known
+        means = np.abs(memory.leaky("insurance.means", ((errors - wander) * known)[:, None] * RATES, 1 - RATES))
+        np.minimum(means[:, -2], 2 * means[:, -1], out=means[:, -2])
+        return means[:, :-1], known
 
-    def check(self, memory: Memory, values: Floats, outside: Mask, rounding: Floats) -> Breaks:
+    def check(self, memory: Memory, values: Floats, outside: Mask, new_mode: Mask, rounding: Floats) -> Breaks:
         """`values` are NaN where they are not trusted, and `outside` where they are beyond their history's range.
 
-        `rounding` is the sd that a coarse register adds to each tag.
+        `new_mode` is where that tag never moved there. `rounding` is the sd that a coarse register adds to each tag.
         """
         (means, known), tolerance = self.mean_errors(memory, values), self._tolerance
         if some(rounding):
             tolerance = tolerance + 2 * (self._model.exposure @ rounding)
         strain = (means / tolerance).max(axis=1)
-        new_mode, strayed = outside & (self._model.spans == 0), _through(self._terms, outside)
+        strayed = _through(self._terms, outside)
         excused = modes.excused(memory, "insurance", new_mode, strain > 0.5)
         broken, unsure = (strain > 1) & known & ~excused & ~strayed, ((strain > 0.5) | ~known) & self._tight
         troubled, unfamiliar = (_through(self._model.members, each) for each in (broken, excused))
-        return Breaks(
-            broken, troubled, self._lasting(memory, self._rules(values, 2 * rounding)), unsure, unfamiliar | new_mode
-        )
+        ruled = self._lasting(memory, RULES, self._rules(values, 2 * rounding), self._broken_for)
+        troubled |= self._lasting(memory, RELATIONS, memory.streak("insurance.troubled", troubled) >= SPELL, 0)
+        return Breaks(broken, troubled, ruled, unsure, unfamiliar | new_mode)
 
     def _rules(self, values: Floats, slack: Floats) -> Mask:
         rules, (low, high) = self._switches, self._bands
@@ -99,17 +105,16 @@ class Insurance:
         switched = wider.broken(values[:, rules.status], values[:, rules.sensor])
         return np.asarray((values < low - slack) | (values > high + slack) | _through(self._ruled, switched))
 
-    def _lasting(self, memory: Memory, broken: Mask) -> Mask:
-        """A rule that breaks day after day has been changed, and is one alarm."""
-        if "insurance.since" not in memory and not some(broken):
+    def _lasting(self, memory: Memory, name: str, broken: Mask, samples: int) -> Mask:
+        """It stays broken for so many samples. What breaks day after day has been changed, and is one alarm."""
+        if name not in memory and not some(broken):
             return broken
-        since = memory.get("insurance.since", np.full(broken.shape[1:], np.inf))  # it last broke
-        spells = memory.get("insurance.spells", np.zeros(broken.shape[1:]))
+        since, spells = memory.get(name, UNBROKEN)
         for row in broken:
             spells = spells * (since < self._longest) + (row & (since >= self._longest / 4))
             since = np.where(row, 0, since + 1)
-            row |= since < np.where(spells >= RECURRING, self._longest, self._broken_for)
-        memory["insurance.since"], memory["insurance.spells"] = since, spells
+            row |= since < np.where(spells >= RECURRING, self._longest, samples)
+        memory[name] = np.array([since, spells])
         if since.min() >= self._longest:
-            del memory["insurance.since"], memory["insurance.spells"]
+            del memory[name]
         return broken

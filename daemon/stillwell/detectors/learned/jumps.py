@@ -10,7 +10,7 @@ import numpy as np
 from stillwell.detectors.learned.errors import Errors
 from stillwell.detectors.learned.expectations import LONG, RIVALS, SHORT, STEP
 from stillwell.detectors.learned.memory import Memory, Singles
-from stillwell.detectors.learned.signals import Signal
+from stillwell.detectors.learned.signals import Signal, squash
 
 FADE = 1 - 1 / np.array([[256], [96], [160]], np.float32)
 SIGNED, SIGNALS = 9, 15  # of each; the first so many change sign with the readings
@@ -57,15 +57,15 @@ def hold(memory: Memory, out: Singles, windows: Singles, errors: Errors) -> None
     seen[:, 1] = 10 * sizes
     seen[:, 2] = 10 * (misses + last[:, 2])
     seen[:, 3] = 2 * np.copysign(last[:, 0], last[:, 2])
-    np.arcsinh(seen[:, :4], out=seen[:, :4])
+    squash(seen[:, :4])
     seen[:, 4:6] = before[:, LONG:, None]
     seen[:, 6:11] = windows[:, 0, NOTED]
     seen[:, 10, 0] -= windows[:, 1, Signal.NEW_MODE]
     seen[:, 10, 2] = np.abs(seen[:, 10, 2])
-    seen[:, 11] = np.log1p(last[:, 1]) / 2
+    seen[:, 11] = np.log(last[:, 1] + 1) / 2
     held = memory.latest("jumps.seen", seen, state[1:, 1:2] == 1)
     out[:, :8] = held[:, :8]
-    out[:, 8] = np.arcsinh(10 * state[1:, 2])
+    out[:, 8] = squash(10 * state[1:, 2])
     out[:, 9:13] = held[:, 8:]
     out[:, 13] = np.log(state[1:, 1]) / 2
     out[:, 14] = np.abs(held[:, 0])

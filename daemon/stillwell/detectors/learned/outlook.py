@@ -11,7 +11,7 @@ from stillwell.core.pruning import Rule, foremost
 from stillwell.core.values import Codes, Quality, Status
 from stillwell.detectors.learned import modes
 from stillwell.detectors.learned.calibration import Calibration, discounted
-from stillwell.detectors.learned.expectations import HORIZONS, KEEP, LEVEL, LONG, MODELS, RIVALS, SHORT, STEP, apply
+from stillwell.detectors.learned.expectations import HORIZONS, LEVEL, LONG, STEP, apply
 from stillwell.detectors.learned.features import Features, View
 from stillwell.detectors.learned.insurance import Breaks, Insurance
 from stillwell.detectors.learned.memory import Memory, Singles
@@ -24,7 +24,7 @@ Localizer = Callable[[Singles], Singles]  # features give each tag's log-odds of
 COVER = 3.3  # standard deviations, which an error passes once in a thousand samples
 EASED = 3.0  # nats under the threshold, below which the localizer lets a dropped tag go
 DOUBTED = 1.0  # the same, above which a kept tag's quality is lowered
-UPSET = 2.5  # nats more that a tag needs while a witness is dropped, since that lie may have upset the plant
+UPSET = 1.0  # nats more that a tag needs while a witness is dropped, since that lie may have upset the plant
 APART = 4.0  # standard deviations of its estimate, beyond which a dropped tag's reading is not yet back
 TRUSTED = 0.7  # the share of its regressions' usual precision without which a tag has lost its witnesses
 WARM = 64  # samples after a start, before which only its witnesses can clear a tag that was named
@@ -33,8 +33,6 @@ COARSE, BLUNT = 0.004, 0.25  # spans of added rounding, from which readings repe
 LEAST_LIE = 0.06  # spans. A smaller one does not matter
 BACKED = 0.3  # spans: the bound beyond which an estimate rests on too little to be good
 VAGUE = 0.5  # spans: the sd beyond which an estimate says nothing
-SUDDEN, NOTICED = 2.0, 8  # the strength of a jump that can be a lie's onset; samples before that may show otherwise
-LASTING = [LONG * RIVALS, LONG * RIVALS + 1, *range(LEVEL * RIVALS, MODELS)]  # the regressions that show a slow lie
 
 
 class Outlook(NamedTuple):
@@ -61,7 +59,7 @@ class Outlook(NamedTuple):
 class Lookout:
     def __init__(self, model: LearnedModel, calibration: Calibration, localizer: Localizer) -> None:
         self._model, self._calibration, self._localizer = model, calibration, localizer
-        self._features, self._scales = Features(calibration.expectations), calibration.expectations.scales
+        self.features, self._scales = Features(calibration.expectations), calibration.expectations.scales
         self._plausibility = Plausibility(self._scales, model.limits)
         self._insurance = Insurance(model, calibration.tolerance)
         self._judged = self._scales.moves & np.isin(model.tags, [*model.sensors, *model.statuses])
@@ -80,21 +78,22 @@ class Lookout:
         present = status == Status.OK.value
         values, readings = np.where(present, values, np.nan), np.where(present, readings, np.nan)
         kept, rounding = present & ~dropped, self._rounding(variance)
-        view = self._features.view(memory, readings, dropped, rounding)
+        view = self.features.view(memory, readings, dropped, rounding)
         outside = (readings + 2 * rounding < scales.extremes[0]) | (readings - 2 * rounding > scales.extremes[1])
-        breaks = self._insurance.check(memory, np.where(kept, values, np.nan), outside, rounding * scales.span)
+        new_mode = outside & ~scales.moves
+        breaks = self._insurance.check(
+            memory, np.where(kept, values, np.nan), outside, new_mode, rounding * scales.span
+        )
 
         odds = self._localizer(view.features)[:, 0] + self._discount
         if some(dropped):
             odds -= UPSET * (self._leaning @ dropped > 0) * ~dropped
-        age = memory.streak("outlook.age", np.ones((len(values), 1), bool))
-        error, spread = self._best(view, age)
-        memory.streak("outlook.off", np.abs(error) > spread / 2)
+        age, error, spread = view.age, view.lasting, view.spread
         # A status is false only if its witnesses show the other state.
         credible = present & self._judged & ~(scales.is_status & (np.abs(view.errors.errors[:, LEVEL, 0]) < 0.5))
         jolted = np.abs(view.errors.errors[:, STEP, 0]) > JOLT * view.errors.spread[:, STEP, 0]
         jolted &= odds > self._threshold - DOUBTED
-        unfamiliar = modes.excused(memory, "outlook", outside & ~scales.moves, jolted, HORIZONS[LONG])
+        unfamiliar = modes.excused(memory, "outlook", new_mode, jolted, HORIZONS[LONG])
         lost = self._lost(view, present)
         credible &= (dropped | ~unfamiliar & (lost < 1)) & (rounding < BLUNT)
         margins = np.where(credible, odds - self._threshold, -np.inf)
@@ -158,17 +157,6 @@ class Lookout:
         low, high = self._model.limits
         return np.asarray(np.minimum(np.maximum(self._scales.centre + self._scales.span * scaled, low), high))
 
-    @staticmethod
-    def _best(view: View, age: Singles) -> tuple[Singles, Singles]:
-        """Each tag's error and its spread, mostly by the tightest of the regressions that would show a slow lie."""
-        shape = len(view.features), MODELS, -1
-        errors, spreads = (each.reshape(shape)[:, LASTING] for each in (view.errors.errors, view.errors.spread))
-        # Of a lie that was there at the start, the long sums have only seen a part.
-        spreads[:, :2] /= 1 - KEEP[0, LONG, 0, 0] ** age[:, None]
-        least = spreads.min(axis=1)
-        weights = np.square(np.square(least[:, None] / spreads))
-        return (weights * errors).sum(axis=1) / weights.sum(axis=1), least
-
     def _fit(self, memory: Memory, view: View, kept: Mask) -> Singles:
         """The kept tags' mean squared error, in standard deviations, over about a day."""
         counted = kept & self._judged
@@ -176,21 +164,3 @@ class Lookout:
         sums = np.stack([np.minimum(scores**2, 36) * counted, counted], axis=1, dtype=np.float32).sum(axis=2)
         squares, count = memory.leaky("outlook.fit", sums, 1 - self._fit_rate).T
         return np.asarray((squares + 10) / (count + 10))
-
-    @staticmethod
-    def restore(memory: Memory, which: Mask) -> None:
-        """These tags are trusted again, and their errors go on without the echo of their lies."""
-        if "errors.told" in memory:
-            memory["errors.sums"] = np.where(which, memory["errors.told"], memory["errors.sums"])
-
-    def drop(self, memory: Memory, which: Mask) -> Singles:
-        """Start the observer from before these tags' lies. Gives the samples since each began."""
-        if "outlook.off" not in memory:
-            return np.zeros(len(which), np.float32)
-        usual = self._calibration.expectations.usual[:, 0] / TAIL
-        (strength, age, since), off = memory["jumps.state"][:, 0], memory["outlook.off"]
-        sudden = (strength > SUDDEN) & (age <= off + NOTICED)
-        lie = np.where(sudden, since, memory["errors.sums"][0, LONG, 0])
-        sd = np.where(sudden, usual[SHORT] * np.sqrt(age / NOTICED), np.hypot(usual[LONG], lie / 4))
-        self._features.observer.begin(memory, which, memory["errors.values"][0] - lie, sd)
-        return np.where(sudden, age, off)

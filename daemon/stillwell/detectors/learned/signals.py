@@ -4,12 +4,24 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from stillwell.core.model import Mask
+from stillwell.detectors.learned import modes
 from stillwell.detectors.learned.errors import Errors, Witnesses
 from stillwell.detectors.learned.expectations import LEVEL, MODELS, RIVALS, SHORT, STEP, Expectations, apply
 from stillwell.detectors.learned.memory import Memory, Singles
 from stillwell.detectors.learned.observer import Estimate
 
+JUMP = 1.5  # times the error that 1% pass, from which a tag's step goes with a new mode
 SWING_KEEP = np.full((1, 1), 7 / 8, np.float32)
+
+
+def squash(sizes: Singles) -> Singles:
+    """Overwrites them with their asinh. NumPy's own is several times slower, as it takes one number at a time."""
+    growth = np.square(sizes)
+    growth += 1
+    np.sqrt(growth, out=growth)
+    growth += np.abs(sizes)
+    np.copysign(np.log(growth, out=growth), sizes, out=sizes)
+    return sizes
 
 
 class Signal:
@@ -36,7 +48,7 @@ class Signal:
     TRUST = slice(44, 46)
     AT_REST = 46  # at zero
     AT_EDGE = 47  # of its range, as a full tank or a saturated analyser is
-    NEW_MODE = 48  # some tag that never moved has
+    NEW_MODE = 48  # some tag that never moved has, and this one's errors jumped then
     COUNT = 49
 
 
@@ -69,16 +81,17 @@ class Signals:
         out[:, Signal.ACTIVITY] = errors.change / noise
         out[:, Signal.UNFAMILIAR] = 10 * apply(self._leaning, strange)
         out[:, Signal.NEGATIVE] = np.maximum(scales.zero - told, 0) * (100 * (scales.zero <= low))
-        np.arcsinh(out[:, : Signal.SQUASHED], out=out[:, : Signal.SQUASHED])
+        squash(out[:, : Signal.SQUASHED])
 
         testified = np.abs(out[:, Signal.TESTIFIED])
-        around = testified[:, :, self._expectations.neighbours]
+        around = (testified * scales.moves)[:, :, self._expectations.neighbours]  # a new mode is no rival
         out[:, Signal.SIZES] = np.abs(out[:, Signal.BEST])
         out[:, Signal.SHARES] = 3 * testimony.share
-        out[:, Signal.RIVALRY] = np.arcsinh(3 * (around.max(axis=2) - testified))
+        out[:, Signal.RIVALRY] = squash(3 * (around.max(axis=2) - testified))
         out[:, Signal.COMPANY] = 2 * around[:, STEP].mean(axis=1)
         out[:, Signal.PERSISTENCE] = 3 * steps * earlier / (steps**2 + earlier**2 + noise**2)
         out[:, Signal.TRUST] = errors.trust[:, SHORT::2, 0] * present[:, None]
         out[:, Signal.AT_REST] = np.abs(told - scales.zero) < noise
         out[:, Signal.AT_EDGE] = np.square(np.square(np.square(position)))
-        out[:, Signal.NEW_MODE] = ((strange > 0) & ~scales.moves).any(axis=1, keepdims=True)
+        jumped = np.abs(errors.errors[:, STEP, 0]) > JUMP * errors.spread[:, STEP, 0]
+        out[:, Signal.NEW_MODE] = modes.excused(memory, "signals", (strange > 0) & ~scales.moves, jumped)

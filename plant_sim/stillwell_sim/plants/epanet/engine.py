@@ -30,6 +30,7 @@ class Orders:
     bursts: dict[int, float] = field(default_factory=dict)
     demand: float = 1
     watched: bool = False  # whether to tell where the pressure is low
+    commanded: dict[int, bool] = field(default_factory=dict)  # as `forced`, but a valve that is on still regulates
 
 
 class Reply(NamedTuple):
@@ -84,11 +85,16 @@ class Engine:
         return answer
 
     def start(
-        self, meters: Sequence[Meter], period_s: float, seed: Sequence[int], demand: float = 1, roughness: float = 1
+        self,
+        meters: Sequence[Meter],
+        period_s: float,
+        seed: Sequence[int] | None,
+        demand: float = 1,
+        roughness: float = 1,
     ) -> None:
-        """The last two are factors on the model's own."""
+        """With no `seed` it runs the model's own demands from its time 0. The last two are factors on its own."""
         self._answer("start", meters, round(period_s), seed, demand, roughness)
-        self.run(round(SETTLING_S / period_s), Orders())
+        self.run(round(SETTLING_S / period_s) if seed else 0, Orders())
 
     def step(self, orders: Orders) -> Reply:
         reply: Reply = self._answer("step", orders)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from epanet import toolkit as en
@@ -14,12 +14,13 @@ from stillwell.wire.messages import duration
 from stillwell_sim.plants.epanet.controls import Controls
 from stillwell_sim.plants.epanet.demand import Demand
 from stillwell_sim.plants.epanet.engine import LOW_PRESSURE, Orders, Reply
-from stillwell_sim.plants.epanet.meters import Meter
+from stillwell_sim.plants.epanet.meters import LEAST_FLOW, Meter
 from stillwell_sim.plants.epanet.project import describe, open_project
 
 FOR_EVER_S = 60 * 365 * DAY_S
 FULL_SERVICE = 7.0  # metres of pressure, under which customers get less than they ask for
-UNBALANCED, MOST_UNBALANCED = 0.05, 12  # the relative change of flow that is left; periods in a row with that
+UNBALANCED = 0.05  # the relative change of flow that is left, from which a solution is none
+ABSURD = 5000.0  # metres of pressure. The toolkit gives millions where water has nowhere to go, and may not warn
 VACUUM = -10.0  # metres
 NEAR_END = 0.02  # metres, within which a tank is full or empty
 CODES = {"level": en.PRESSURE, "pressure": en.PRESSURE, "flow": en.FLOW, "status": en.STATUS}
@@ -27,17 +28,18 @@ CODES = {"level": en.PRESSURE, "pressure": en.PRESSURE, "flow": en.FLOW, "status
 
 class Hydraulics:
     def __init__(self, text: str, folder: Path) -> None:
-        warnings.simplefilter("ignore")  # the toolkit gives one for a low pressure or a closed pump
         self._project: Any = open_project(text, folder)
         self.network = describe(self._project)
 
     def start(
-        self, meters: Sequence[Meter], period_s: int, seed: Sequence[int], demand: float, roughness: float
+        self, meters: Sequence[Meter], period_s: int, seed: Sequence[int] | None, demand: float, roughness: float
     ) -> None:
         project, nodes = self._project, self.network.nodes
-        self._meters, self._period_s, self._time, self._unbalanced = meters, period_s, 0, 0
-        self._controls, self._bursts = Controls(project), dict[int, float]()
-        self._demand = Demand(project, self.network, period_s, np.random.default_rng(seed))
+        self._meters, self._period_s, self._time = meters, period_s, 0
+        self._controls, self._bursts = Controls(project, self.network), dict[int, float]()
+        self._demand = Demand(project, self.network, period_s, np.random.default_rng(seed)) if seed else None
+        self._inflows = [k for k, node in enumerate(nodes) if node.demand < 0]
+        self._tapped = [each.index for each in meters if each.measures == "pressure"]
         self._tanks = [k for k, node in enumerate(nodes) if node.kind == "tank"]
         self._served = np.array([node.demand > 0 for node in nodes])
         self._floors = [en.getnodevalue(project, k + 1, en.MINLEVEL) for k in self._tanks]
@@ -47,10 +49,10 @@ class Hydraulics:
             (en.DURATION, FOR_EVER_S),
             (en.REPORTSTART, 0),
             (en.REPORTSTEP, period_s),
-            (en.HYDSTEP, period_s),
+            (en.HYDSTEP, period_s if seed else min(period_s, en.gettimeparam(project, en.HYDSTEP))),
         ):
             en.settimeparam(project, key, value)
-        if en.getdemandmodel(project)[0] == en.DDA:
+        if seed and en.getdemandmodel(project)[0] == en.DDA:
             en.setdemandmodel(project, en.PDA, 0, FULL_SERVICE, 0.5)
         en.setoption(project, en.UNBALANCED, 10)
         en.setoption(project, en.DEMANDMULT, demand * en.getoption(project, en.DEMANDMULT))
@@ -58,14 +60,29 @@ class Hydraulics:
             en.setlinkvalue(project, k, en.ROUGHNESS, roughness * en.getlinkvalue(project, k, en.ROUGHNESS))
         en.openH(project)
         en.initH(project, en.NOSAVE)
-        self._demand.set(0, 1)
+        if self._demand:
+            self._demand.set(0, 1)
         self._solve()
 
+    def _stop(self, cause: str) -> NoReturn:
+        raise ValueError(f"after {duration(self._time)} of its time: {cause}") from None
+
     def _solve(self) -> None:
-        try:
-            en.runH(self._project)
-        except Exception as error:  # the toolkit raises no narrower kind
-            raise ValueError(f"after {duration(self._time)} of its time: {error}") from None
+        """Most of the toolkit's warnings are of a low pressure or a closed pump, which a plant may well have."""
+        project, nodes = self._project, self.network.nodes
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            try:
+                en.runH(project)
+            except Exception as error:  # the toolkit raises no narrower kind
+                self._stop(str(error))
+        if warned and not en.getstatistic(project, en.RELATIVEERROR) < UNBALANCED:
+            self._stop("its hydraulics do not converge")
+        for k in [*self._inflows, *self._tapped, *(np.flatnonzero(self._served).tolist() if warned else ())]:
+            pressure = en.getnodevalue(project, k + 1, en.PRESSURE)
+            if not pressure < ABSURD:
+                self._stop(f"the water at {nodes[k].name} has nowhere to go, as into a full tank or a shut pipe")
+            if pressure < -ABSURD and en.getnodevalue(project, k + 1, en.DEMAND) > LEAST_FLOW:
+                self._stop(f"{nodes[k].name} draws water, but is cut off from every source")
 
     def _burst(self, bursts: dict[int, float]) -> None:
         """Each is an emitter that gives its flow at the pressure at which it begins."""
@@ -95,10 +112,14 @@ class Hydraulics:
 
     def step(self, orders: Orders) -> Reply:
         project, harm, end = self._project, np.zeros(2), self._time + self._period_s
-        self._controls.set(self._time, orders.shifts, orders.speeds, orders.forced)
+        self._controls.set(self._time, orders)
         self._burst(orders.bursts)
         # EPANET shuts a full tank's inlet by itself. Where a control is there to do that, a fooled one lets it spill.
-        fooled = {k for k, link in self.network.controls if link in orders.forced or (False, k) in orders.shifts}
+        fooled = {
+            k
+            for k, link in self.network.controls
+            if link in orders.forced | orders.commanded or (False, k) in orders.shifts
+        }
         for k, own in self._overflows.items():
             en.setnodevalue(project, k + 1, en.CANOVERFLOW, own or k in fooled)
         if self._controls.moved:
@@ -106,14 +127,9 @@ class Hydraulics:
         while self._time < end:
             rates, seconds = self._tank_harm(), en.nextH(project)
             harm, self._time = harm + rates * seconds, self._time + seconds
-            if self._time >= end:
+            if self._demand and self._time >= end:
                 self._demand.set(self._time, orders.demand)
             self._solve()
-        self._unbalanced = (self._unbalanced + 1) * (not en.getstatistic(project, en.RELATIVEERROR) < UNBALANCED)
-        if self._unbalanced > MOST_UNBALANCED:
-            raise ValueError(
-                f"its hydraulics do not converge from {duration(self._time - self._period_s * MOST_UNBALANCED)} on"
-            )
         values = list(map(self._value, self._meters))
         low = None
         if orders.watched:

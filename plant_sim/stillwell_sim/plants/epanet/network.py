@@ -24,6 +24,7 @@ class Link(NamedTuple):
     start: int
     end: int
     check: bool  # it has a check valve, and so cannot be shut
+    regulates: bool = False  # it is a valve that works to a setting
 
 
 @dataclass(frozen=True)

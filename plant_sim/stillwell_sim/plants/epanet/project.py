@@ -12,6 +12,7 @@ from stillwell_sim.plants.epanet.network import Link, Network, Node
 
 NODES: Any = {en.JUNCTION: "junction", en.RESERVOIR: "reservoir", en.TANK: "tank"}
 LINKS: Any = {en.CVPIPE: "pipe", en.PIPE: "pipe", en.PUMP: "pump"}
+US_UNITS, HORSEPOWER_KW = (en.CFS, en.GPM, en.MGD, en.IMGD, en.AFD), 0.7457
 NAMES_A_FILE = re.compile(
     r"(?im)^[ \t]*(hydraulics[ \t]+(use|save)|file[ \t]+(?![-\d])\S+[ \t]*$|map[ \t]+\S+[ \t]*$).*"
 )
@@ -27,14 +28,24 @@ def _fault(text: str, report: str) -> str:
     return (f"line {lines.index(quoted) + 1}: " if quoted and quoted in lines else "") + found[1]
 
 
+def _to_metric(project: Any) -> None:
+    """The toolkit converts everything but a pump's power, whose number it would go on to read as kilowatts."""
+    kilowatts = HORSEPOWER_KW if en.getflowunits(project) in US_UNITS else 1
+    pumps = [k for k in numbers(project, en.LINKCOUNT) if en.getlinktype(project, k) == en.PUMP]
+    powers = {k: en.getlinkvalue(project, k, en.PUMP_POWER) for k in pumps if not en.getheadcurveindex(project, k)}
+    en.setflowunits(project, en.LPS)
+    en.setoption(project, en.PRESS_UNITS, en.METERS)
+    for k, power in powers.items():
+        en.setlinkvalue(project, k, en.PUMP_POWER, power * kilowatts)
+
+
 def open_project(text: str, folder: Path) -> Any:
     """In metres and litres a second, whatever its own units. Raises ValueError if it cannot be read."""
     project, model, report = en.createproject(), folder / "model.inp", folder / "report.txt"
     model.write_text(NAMES_A_FILE.sub("", text), encoding="utf-8")  # or the engine would write where the file says
     try:
         en.open(project, str(model), str(report), "")
-        en.setflowunits(project, en.LPS)
-        en.setoption(project, en.PRESS_UNITS, en.METERS)
+        _to_metric(project)
         en.openH(project)  # which checks how it is connected
         en.closeH(project)
     except Exception as error:  # the toolkit raises no narrower kind
@@ -70,11 +81,19 @@ def _node(project: Any, k: int) -> Node:
     return Node(en.getnodeid(project, k), kind, *place, sum(en.getbasedemand(project, k, j) for j in demands), depth)
 
 
+def _regulates(project: Any, valve: int) -> bool:
+    """Unless it begins wide open, or begins shut and a control opens it wide."""
+    controls = (en.getcontrol(project, k)[1:3] for k in numbers(project, en.CONTROLCOUNT))
+    status = en.getlinkvalue(project, valve, en.INITSTATUS)
+    return bool(status > en.OPEN or (status == en.CLOSED and [valve, en.SET_OPEN] not in controls))
+
+
 def describe(project: Any) -> Network:
     links = []
     for k in numbers(project, en.LINKCOUNT):
         kind, (start, end) = en.getlinktype(project, k), en.getlinknodes(project, k)
-        links.append(Link(en.getlinkid(project, k), LINKS.get(kind, "valve"), start - 1, end - 1, kind == en.CVPIPE))
+        name, regulates = en.getlinkid(project, k), kind > en.PUMP and kind != en.GPV and _regulates(project, k)
+        links.append(Link(name, LINKS.get(kind, "valve"), start - 1, end - 1, kind == en.CVPIPE, regulates))
     simple = (en.getcontrol(project, k) for k in numbers(project, en.CONTROLCOUNT))
     controls = [(node - 1 if node else None, link - 1) for _, link, _, node, _ in simple]
     for rule in numbers(project, en.RULECOUNT):

@@ -52,7 +52,7 @@ class Town:
             raise ValueError(f"takeover: {checked[0]} has a check valve, and cannot be moved")
         self.errors = np.zeros(len(self.meters))  # of what the controls are told
         self.watched, self.last = False, Reply(self.errors, 0, 0, None)
-        self._engine.start(self.meters, self.period_s, [scenario.seed, 2])
+        self._engine.start(self.meters, self.period_s, None if scenario.own_demand else [scenario.seed, 2])
 
     def _place(self, number: int, event: EventSpec) -> int:
         if event.at is None:
@@ -94,15 +94,12 @@ class Town:
             if (meter := self.meters[k]).measures != "status":
                 orders.shifts[meter.on_link, meter.index] = -self.errors[k] * meter.scale
         if self._scenario.controller == "external":  # until it is told otherwise, a link stays as it is
-            statuses = [
-                (k, x)
-                for k, x in enumerate(self.meters)
-                if x.measures == "status" and not self.network.links[x.index].check
-            ]
-            told = np.append(self.last.values[: len(self.meters) - len(commands)], commands)
-            orders.forced = {
-                x.index: bool((self.last.values[k] if np.isnan(told[k]) else told[k]) > 0.5) for k, x in statuses
-            }
+            told = np.append(np.full(len(self.meters) - len(commands), np.nan), commands)
+            for meter, command, status in zip(self.meters, told, self.last.values, strict=True):
+                link = self.network.links[meter.index] if meter.measures == "status" else None
+                # A valve that regulates shuts and opens by itself.
+                if link and not link.check and not (link.regulates and np.isnan(command)):
+                    orders.commanded[meter.index] = bool((status if np.isnan(command) else command) > 0.5)
         orders.forced |= {link: each.open for each, link in self._takeovers if each.start_s <= seconds < each.end_s}
         for event, place in (each for each in self._events if each[0].start_s <= seconds < each[0].end_s):
             size = event.size or 0
