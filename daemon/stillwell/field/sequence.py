@@ -76,7 +76,8 @@ class Sequence:
         while self.waiting:
             first, oldest = min(self.waiting, key=self._ahead), self.waiting[0]
             if missing := self._ahead(first):
-                if now_s < oldest.arrival_s + REORDER_S and len(self.waiting) < MOST_WAITING:
+                is_stuck = missing == NUMBERS - 1 and self._last and _before(self._last, first)  # its seq never rises
+                if now_s < oldest.arrival_s + REORDER_S and len(self.waiting) < MOST_WAITING and not is_stuck:
                     break
                 if self._last and self._last.arrival_s > oldest.arrival_s and self._ahead(oldest) > MOST_WAITING:
                     del self.waiting[0]  # the others have gone on without it

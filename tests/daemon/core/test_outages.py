@@ -6,6 +6,7 @@ import pytest
 import waterworks
 from helpers import random_model, run, tanks_run
 from outages import outage
+from stillwell.core.values import Quality
 from stillwell.detectors.given.tuning import Tuning
 from stillwell.storage.detectors import load_detector, make_detector
 
@@ -29,7 +30,7 @@ def test_the_tanks_with_one_sensor_left_are_never_good_and_wrong(detector, input
 
 
 @pytest.mark.parametrize("skipped", [False, True])
-def test_a_state_that_only_a_missing_input_moves_grows_unsure_however_still_that_stood(skipped):
+def test_a_state_that_only_a_missing_input_moves_is_lost_however_still_that_stood(skipped):
     rng, matrices = np.random.default_rng(0), {"A": np.diag([0.99, 0.99]), "B": np.array([[0], [0.01]])}
     model = random_model(rng, 2, 1, 2, **matrices, C=np.array([[1.0, 0], [1, 0]]), Q=1e-5 * np.eye(2))
     detector, values = make_detector(model, Tuning.untuned(model), {}), np.ones((4000, 3))
@@ -37,4 +38,4 @@ def test_a_state_that_only_a_missing_input_moves_grows_unsure_however_still_that
     before = run(detector, values[:3000])[-1]
     detector.skip(990 * skipped, 0)
     after = run(detector, values[3000 + 990 * skipped :], 3000)[-1]
-    assert after.sd[1] > 10 * before.sd[1]
+    assert (before.qualities[1], after.qualities[1]) == (Quality.GOOD, Quality.UNAVAILABLE)

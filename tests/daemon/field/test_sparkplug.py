@@ -110,6 +110,15 @@ def test_a_lost_message_is_awaited_and_then_costs_the_values_but_not_the_aliases
     assert (edge.sample(), edge.fault(), edge.intake.dropped["out_of_sequence"]) == ([5, -2], "", 1)
 
 
+def test_a_node_whose_seq_never_rises_is_not_kept_waiting():
+    edge = Edge()
+    edge.birth()
+    for value in (5, 6, 7):
+        edge.sample()
+        edge.say("NDATA", {"alias": 1, "int_value": value}, seq=0)
+        assert edge.sample() == [value, "LOST"]
+
+
 def test_after_our_own_reconnection_no_alias_is_trusted():
     edge = Edge()
     edge.birth()

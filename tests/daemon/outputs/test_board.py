@@ -1,9 +1,12 @@
 """What each output shows of a board."""
 
+import asyncio
 import io
 import math
+import threading
 import time
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -13,6 +16,7 @@ from prometheus_client import generate_latest
 
 from helpers import judge, tanks_run
 from stillwell.core.advice import Advice, Advisor, Policy
+from stillwell.outputs import http
 from stillwell.outputs.archive import Archive
 from stillwell.outputs.board import Board
 from stillwell.outputs.hmi import HmiRegisters
@@ -21,6 +25,7 @@ from stillwell.outputs.metrics import registry_for
 from stillwell.outputs.view import view
 from stillwell.storage.register_map import RegisterMap, read_register_map, write_csv
 from stillwell.wire.registers import decode
+from stillwell_sim.bench.children import free_address
 from stillwell_sim.field.layout import built_in_site
 
 
@@ -92,3 +97,33 @@ def test_one_missed_sample_leaves_the_page_steady_and_a_set_aside_sensor_has_a_m
     (missed,) = judge(detector, np.full((1, len(board.model.tags)), np.nan), start=300)
     board.post(missed, 0)
     assert trusts() == before
+
+
+async def test_pages_whose_clients_have_gone_are_not_built(board, monkeypatch):
+    built, may_go_on, address = [], threading.Event(), free_address()
+
+    def page(_board, number, _saved):
+        built.append(number)
+        return str(may_go_on.wait(30))
+
+    async def ask(path):
+        reader, writer = await asyncio.open_connection(*address)
+        writer.write(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+        return reader, writer
+
+    async def answer(path):
+        reader, writer = await ask(path)
+        with closing(writer):
+            return await reader.read()
+
+    monkeypatch.setattr(http, "incident_page", page)
+    async with http.serve_http(address, board):
+        clients = [await ask(f"/incident/{number}") for number in range(1, 30)]
+        assert await answer("/healthz")  # by when they have all been heard
+        for _, writer in clients:
+            writer.close()
+        for _ in range(3):
+            assert await answer("/healthz")
+        may_go_on.set()
+        assert (await answer("/incident/99")).endswith(b"True")
+    assert built == [1, 99]
