@@ -79,9 +79,13 @@ def random_model(rng, n=3, p=2, m=7, **changes):
 
 
 def flipped(content, count, seed):
-    """Copies of an SQLite file with one bit changed: half in the pages' heads, and none in the format's number."""
-    rng, places = np.random.default_rng(seed), np.setdiff1d(np.flatnonzero(np.frombuffer(content, np.uint8)), [63])
+    """Copies of an SQLite file with one bit changed: in its first page, in another's head, or in any of its content.
+
+    The last byte of the format's number is spared, as a later version could have written that.
+    """
+    rng, places = np.random.default_rng(seed), np.flatnonzero(np.frombuffer(content, np.uint8))
+    groups = np.union1d(range(100), places[places < 4096]), places[places % 4096 < 120], places
     for number in range(count):
         damaged = bytearray(content)
-        damaged[rng.choice(places[places % 4096 < 120] if number % 2 else places)] ^= 1 << rng.integers(8)
+        damaged[rng.choice(np.setdiff1d(groups[number % 3], [63]))] ^= 1 << rng.integers(8)
         yield bytes(damaged)

@@ -149,6 +149,15 @@ def test_maintenance_that_has_ended_stays_ended_when_the_clock_is_set_back(daemo
     assert daemon.command("maintenance") == "Nothing is under maintenance.\n"
 
 
+def test_a_start_with_the_clock_unset_does_not_end_maintenance(daemon):
+    daemon.command("maintenance", "street", "--for", "7d")
+    start, daemon.start = daemon.start, 10_000
+    daemon.board.journal.look()
+    assert not daemon.board.maintenance
+    daemon.start = start
+    assert list(daemon.board.maintenance) == ["street"]
+
+
 def test_with_no_days_the_archive_keeps_no_sample(daemon, tmp_path):
     daemon.live(values := waterworks.town(DAY, 8), 60)
     daemon.reload(archive_days=0)

@@ -5,10 +5,11 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from stillwell.core.values import Status
-from stillwell.field.sequence import NUMBERS, REORDER_S, Heard
+from stillwell.field.sequence import NUMBERS, REORDER_S, Gap, Heard
 from stillwell.wire.sparkplug import MOST_METRICS, REBIRTH, SESSION, Metric, number
 
 WILL_S = 300.0  # after a birth, for which the will of the session before it may still come
+ANSWER_S = 10.0  # in which a birth answers a request for one
 DOUBT_S = 60.0  # in which a node must speak, after a death that may have been its own
 LONGEST_NAME = 500
 Key = tuple[str, str]  # a device, which is empty for the node itself, and a metric
@@ -47,14 +48,16 @@ class EdgeNode:
         self._owed: list[int] = []  # and of the connection before, whose will has not come
         self._born_at = self._died_at = -math.inf
         self._doubted_until = math.inf
-        self._asked = False  # for a rebirth, by anyone
+        self._asked_at = -math.inf  # for a rebirth, by anyone
+        self._early_will: tuple[float | None, float] = None, -math.inf  # a bdSeq that no birth had, and its moment
+        self._birth_time: float | None = None
 
     def value(self, key: Key) -> Value:
         return UNKNOWN if self.dead else self.values.get(key, UNKNOWN)
 
-    def miss(self) -> list[Key]:
-        """Any value may have changed meanwhile. The aliases last, unless it has been dead."""
-        changed = self.forget() if self.dead else self._lose(None)
+    def miss(self, gap: Gap) -> list[Key]:
+        """Any value may have changed meanwhile. The aliases last, unless it may have been born again."""
+        changed = self.forget() if self.dead or gap is Gap.BIRTH else self._lose(None)
         self.missed = True
         return changed
 
@@ -77,7 +80,8 @@ class EdgeNode:
         return list(self.values)
 
     def overhear_command(self, heard: Heard) -> None:
-        self._asked |= bool(heard.message.find(REBIRTH))
+        if heard.message.find(REBIRTH):
+            self._asked_at = heard.arrival_s
 
     def hear_death(self, heard: Heard) -> list[Key]:
         """Some publishers omit bdSeq, some raise it by one on the same connection, and some restart it at a reboot.
@@ -85,6 +89,8 @@ class EdgeNode:
         So only soon after a birth that nobody asked for can a death be the late will of the connection before.
         """
         session, now_s = heard.message.find(SESSION), heard.arrival_s
+        if session is not None and session not in self._sessions + self._owed:
+            self._early_will = session, now_s
         if not isinstance(session, int) or not self._sessions or now_s > self._born_at + WILL_S:
             return self._die(now_s)
         is_own, is_owed = session in self._sessions, session in self._owed
@@ -112,16 +118,21 @@ class EdgeNode:
         if kind != "DDEATH":  # of several values of one metric, the newest counts
             for metric in sorted(heard.message.metrics, key=lambda each: each.time or math.inf):
                 changed += self._store(heard, metric)
+        if heard.is_late:
+            self._lose(device)
+            self.missed = True
         return changed
 
     def _be_born(self, heard: Heard) -> list[Key]:
         changed, session = self.forget(), heard.message.find(SESSION)
-        if self.dead or not self._asked:
+        if self.dead or heard.arrival_s > self._asked_at + ANSWER_S:
             self._sessions, self._owed = [], [] if self.dead else self._sessions
         self._sessions = self._sessions[-9:] + ([session] if isinstance(session, int) else [])
         self.born, self._born_at, self.devices = True, heard.arrival_s, {""}
-        self.dead = self._asked = False
+        self.dead, self._asked_at, self._birth_time = False, -math.inf, heard.message.time
         self._offset_s, self._doubted_until = (heard.message.time or heard.time) - heard.arrival_s, math.inf
+        if session == self._early_will[0] and heard.arrival_s < self._early_will[1] + REORDER_S:
+            self._doubted_until = heard.arrival_s + DOUBT_S  # its will may have overtaken it
         self._types.clear()
         self._members.clear()
         return changed
@@ -151,7 +162,7 @@ class EdgeNode:
             self._members[template].add(key)
         if metric.datatype and is_known:
             self._types[key] = metric.datatype
-        if metric.historical:
+        if metric.historical or self._is_outdated(heard, metric, self.values.get(key, UNKNOWN)):
             return []
         value = number(metric.raw, self._types.get(key, 0)) if metric.raw is not None and is_known else None
         if status := metric.status or (Status.MISSING if value is None else Status.OK):
@@ -164,7 +175,14 @@ class EdgeNode:
         )
         return [key]
 
+    def _is_outdated(self, heard: Heard, metric: Metric, held: Value) -> bool:
+        """It is from a little before the value that is held, and not because the node's clock was set back."""
+        if not (metric.time and held.time and heard.message.time):
+            return False
+        return metric.time < held.time <= heard.message.time and self._timely(heard, metric)
+
     def _timely(self, heard: Heard, metric: Metric) -> bool:
         """By our clock, or by the node's as it was at its birth."""
-        time = metric.time or heard.time
+        is_stuck = metric.time == heard.message.time == self._birth_time
+        time = heard.time if is_stuck else metric.time or heard.time
         return min(abs(time - heard.time), abs(time - heard.arrival_s - self._offset_s)) <= self._max_skew_s

@@ -54,13 +54,14 @@ class Subscription:
         self._intake, self._name, self._tags, self._wake = intake, name, list(tags.items()), wake
         self._names, self._server = list(tags), intake.site.opcua[name]
         self.raw: dict[str, object] = {}  # each tag's last value, as the server gave it
-        self.unproven = set[str]()  # tags whose first value was old, so that only a change can show their clocks
+        self.unproven = set[str]()  # tags whose last value was old, so that only more changes can show their clocks
         self._told = set[str]()  # in this session; what an earlier one left is not vouched for
         self._last = [math.nan] * len(tags)
         self._items: dict[int, int] = {}  # the server's number for each handle that it monitors
         self._unmonitored = set(range(len(tags)))
         self._sampling_s: dict[str, float] = {}  # as the server has revised it
         self._skews: dict[str, float] = {}  # of the tags whose devices' clocks are wrong, against the server's
+        self._stamps: dict[str, tuple[float, float]] = {}  # each tag's last skew, and the server's time then
         self._heard_s, self._keep_alive_s, self._sequence = asyncio.get_running_loop().time(), 0.0, 0
         self._slowest_s, self._ended = 0.0, ""
 
@@ -169,14 +170,20 @@ class Subscription:
         self._wake()
 
     def _age_s(self, name: str, data: ua.DataValue, sent: float, moved: bool) -> float:
-        """By its device's clock. If a change shows that to be wrong, by the server's."""
-        seen = seconds(data.ServerTimestamp) or sent
+        """By its device's clock, or by the server's once that one is known to be wrong.
+
+        A backlog catches up, while a wrong clock stays as wrong, as those of other tags may show already.
+        """
+        seen, most_s = seconds(data.ServerTimestamp) or sent, self._server.max_skew_s
         skew_s = (seconds(data.SourceTimestamp) or seen) - seen
-        is_wrong = abs(skew_s) > self._server.max_skew_s + self._sampling_s.get(name, 0)
-        if moved and is_wrong:
-            self._skews[name] = skew_s
-        elif moved:
+        last_skew_s, last_seen = self._stamps.get(name, (0, seen))
+        self._stamps[name] = skew_s, seen
+        if abs(skew_s) <= most_s + self._sampling_s.get(name, 0):
             self._skews.pop(name, None)
+        elif moved:
+            is_steady = abs(last_skew_s) > most_s and skew_s - last_skew_s <= (seen - last_seen) / 2
+            if is_steady or skew_s > 0 or name in self._skews or any(abs(skew_s - x) < 1 for x in self._skews.values()):
+                self._skews[name] = skew_s
         return sent - seen - (0 if name in self._skews else skew_s)
 
     def _changed(self, items: list[ua.MonitoredItemNotification], sent: float, position: float) -> None:
@@ -187,13 +194,15 @@ class Subscription:
             name, tag = self._tags[handle]
             value, status, cause = reading(tag, data)
             # A first value may have stood for long. A change that is old when it is told is not live.
-            moved, self._last[handle] = abs(value - self._last[handle]) > 0, value
+            moved = abs(value - self._last[handle]) > 0
             age_s = self._age_s(name, data, sent, moved)
             is_old = age_s > max(self._server.max_skew_s, intake.period_s) + self._sampling_s.get(name, 0)
             if moved and is_old and name not in intake.shown:
                 value, status, cause = math.nan, Status.MISSING, UNTIMELY
                 intake.dropped["out_of_time"] += 1
-            (self.unproven.add if is_old and not moved else self.unproven.discard)(name)
+            elif not status:
+                self._last[handle] = value
+            (self.unproven.add if is_old else self.unproven.discard)(name)
             (self._unmonitored.add if cause in GONE else self._unmonitored.discard)(handle)
             latest[handle] = at = max(position - max(age_s, 0) / period_s, latest.get(handle, -math.inf))
             placed[at].append((name, value, status))

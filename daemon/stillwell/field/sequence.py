@@ -2,12 +2,13 @@
 
 import math
 from collections import deque
+from enum import Enum, auto
 from typing import NamedTuple
 
 from stillwell.wire.sparkplug import Message
 
-REORDER_S = 2.0  # for which a message that is missing is awaited
-NUMBERS, NEAR = 256, 16  # values of seq; how far from its place a message may turn up beside a birth
+REORDER_S, LATEST_S = 2.0, 300.0  # for which a missing message is awaited; and a late or repeated one is known for that
+NUMBERS, NEAR = 256, 16  # values of seq; how far from its place a message may turn up
 MOST_WAITING = NUMBERS // 2
 
 
@@ -18,6 +19,14 @@ class Heard(NamedTuple):
     arrival_s: float  # on a clock that is never set
     time: float  # of its arrival, since 1970
     fingerprint: int  # of its topic and its bytes
+    is_late: bool = False  # a birth that had been given up: its aliases count, but not its values
+
+
+class Gap(Enum):
+    """Messages that have been given up for lost."""
+
+    DATA = auto()
+    BIRTH = auto()  # the node's may have been among them
 
 
 def _before(first: Heard, second: Heard) -> bool:
@@ -25,16 +34,21 @@ def _before(first: Heard, second: Heard) -> bool:
     return (first.message.time or math.inf) < (second.message.time or -math.inf)
 
 
+def _lately(marks: deque[tuple[int, float]], mark: int, now_s: float) -> bool:
+    return any(each == mark and now_s < at_s + LATEST_S for each, at_s in marks)
+
+
 class Sequence:
-    """It gives the messages to act on, with None where some have been given up for lost."""
+    """Its methods give what to act on now, in order."""
 
     def __init__(self) -> None:
         self.waiting: list[Heard] = []
         self._last: Heard | None = None
         self._birth: Heard | None = None
         self._ended: int | None = None  # the last seq before that birth
-        self._seen = deque[int](maxlen=MOST_WAITING)
-        self._given_up = deque[int](maxlen=MOST_WAITING)
+        # Fingerprints, and values of seq, each with its moment.
+        self._seen = deque[tuple[int, float]](maxlen=MOST_WAITING)
+        self._given_up = deque[tuple[int, float]](maxlen=MOST_WAITING)
 
     def _ahead(self, heard: Heard) -> int:
         """The messages that are missing before it."""
@@ -43,25 +57,26 @@ class Sequence:
         last, seq = self._last.message.seq, heard.message.seq
         return 0 if last is None or seq is None else (seq - last - 1) % NUMBERS
 
-    def _is_old(self, heard: Heard) -> bool:
-        """It is a repeat, or has come after it was given up, or after the birth that ended its session."""
-        seq, birth = heard.message.seq, self._birth
-        if not (heard.message.time and self._last and seq is not None):
+    def _was_given_up(self, heard: Heard) -> bool:
+        if not self._last or not self._ahead(heard) or _before(self._last, heard):
             return False
-        if heard.fingerprint in self._seen:
-            return True
-        if heard.kind.endswith("BIRTH") and seq not in self._given_up:
-            return False
-        if self._ahead(heard) and seq in self._given_up and not _before(self._last, heard):
-            return heard.kind != "NBIRTH"
-        if birth and self._ended is not None and heard.arrival_s < birth.arrival_s + REORDER_S:
-            return _before(heard, birth) and (seq - self._ended + NEAR) % NUMBERS < 2 * NEAR
-        return False
+        return _lately(self._given_up, heard.message.seq or 0, heard.arrival_s)
 
-    def add(self, heard: Heard) -> list[Heard | None]:
-        if self._is_old(heard):
-            return []
-        self._seen.append(heard.fingerprint)
+    def _is_of_last_session(self, heard: Heard) -> bool:
+        """It was overtaken by the birth that ended that."""
+        birth, seq = self._birth, heard.message.seq
+        if not birth or self._ended is None or seq is None or heard.kind.endswith("BIRTH"):
+            return False
+        is_soon = heard.arrival_s < birth.arrival_s + (LATEST_S if self._ahead(heard) else REORDER_S)
+        return is_soon and _before(heard, birth) and (seq - self._ended + NEAR) % NUMBERS < 2 * NEAR
+
+    def add(self, heard: Heard) -> list[Heard | Gap]:
+        if heard.message.time and heard.message.seq is not None:  # or nothing tells it from a new one
+            if _lately(self._seen, heard.fingerprint, heard.arrival_s) or self._is_of_last_session(heard):
+                return []
+            self._seen.append((heard.fingerprint, heard.arrival_s))
+            if self._was_given_up(heard):
+                return [heard._replace(is_late=True)] if heard.kind.endswith("BIRTH") else []
         if heard.kind == "NBIRTH":  # of those that wait, only the ones that overtook it are of its session
             early = (each for each in self.waiting if 0 < (each.message.seq or 0) < NEAR and not _before(each, heard))
             self.waiting, self._ended = list(early), self._last.message.seq if self._last else None
@@ -71,26 +86,21 @@ class Sequence:
         self.waiting.append(heard)
         return self.due(heard.arrival_s)
 
-    def due(self, now_s: float) -> list[Heard | None]:
-        ready: list[Heard | None] = []
+    def due(self, now_s: float) -> list[Heard | Gap]:
+        ready: list[Heard | Gap] = []
         while self.waiting:
-            first, oldest = min(self.waiting, key=self._ahead), self.waiting[0]
+            first, oldest, last = min(self.waiting, key=self._ahead), self.waiting[0], self._last
             if missing := self._ahead(first):
-                is_stuck = missing == NUMBERS - 1 and self._last and _before(self._last, first)  # its seq never rises
+                is_stuck = missing == NUMBERS - 1 and last and _before(last, first)  # its seq never rises
                 if now_s < oldest.arrival_s + REORDER_S and len(self.waiting) < MOST_WAITING and not is_stuck:
                     break
-                if self._last and self._last.arrival_s > oldest.arrival_s and self._ahead(oldest) > MOST_WAITING:
+                if last and last.arrival_s > oldest.arrival_s and self._ahead(oldest) > MOST_WAITING:
                     del self.waiting[0]  # the others have gone on without it
                     continue
-                self._given_up.extend(
-                    ((first.message.seq or 0) - k) % NUMBERS for k in range(min(missing, NEAR), 0, -1)
-                )
-                ready.append(None)
+                seq = first.message.seq or 0
+                self._given_up.extend(((seq - k) % NUMBERS, now_s) for k in range(1, min(missing, NEAR) + 1))
+                ready.append(Gap.BIRTH if missing >= max(seq, NEAR) and not is_stuck else Gap.DATA)
             self.waiting.remove(first)
             ready.append(first)
             self._last = first
         return ready
-
-    def end(self) -> None:
-        """The node has died, so its next birth is no repeat."""
-        self._seen.clear()

@@ -11,7 +11,7 @@ from stillwell.core.values import Status
 from stillwell.errors import listing
 from stillwell.field.assembler import ON_TIME, PATIENCE
 from stillwell.field.edge_node import EdgeNode, Key
-from stillwell.field.sequence import REORDER_S, Heard, Sequence
+from stillwell.field.sequence import REORDER_S, Gap, Heard, Sequence
 from stillwell.field.source import LIVELY_POLLS, LIVELY_SENSORS, Intake, Reading
 from stillwell.field.subscription import OVERSIZED, Received, Subscriber
 from stillwell.wire.sparkplug import HOST_STATES, LARGEST_PAYLOAD, NAMESPACE, decode, is_online, rebirth_request
@@ -141,7 +141,7 @@ class SparkplugSource(Subscriber):
         except ValueError:
             self._intake.dropped["malformed"] += received.payload is not OVERSIZED
             if kind != "NCMD":  # it may be the last word on a value, or on the node
-                self._tell(edge, node.miss() if kind.endswith("DATA") else node.forget(), received.position)
+                self._tell(edge, node.miss(Gap.DATA if kind.endswith("DATA") else Gap.BIRTH), received.position)
             return
         arrival = received.position * timeline.period_s, timeline.time_of(received.position)
         heard = Heard(kind, device, message, *arrival, hash((received.topic, received.payload)))
@@ -149,21 +149,19 @@ class SparkplugSource(Subscriber):
             node.overhear_command(heard)
         elif kind == "NDEATH":
             self._tell(edge, node.hear_death(heard), received.position)
-            if node.dead:
-                sequence.end()
         else:
             was_waiting = bool(sequence.waiting)
             self._follow(edge, sequence.add(heard), was_waiting)
 
-    def _follow(self, edge: str, ready: list[Heard | None], was_waiting: bool = True) -> None:
+    def _follow(self, edge: str, ready: list[Heard | Gap], was_waiting: bool = True) -> None:
         """While a message is awaited, no value of its node is vouched for."""
         intake, node, waiting = self._intake, self.nodes[edge], self._sequences[edge].waiting
         for heard in ready:
-            if heard:
+            if isinstance(heard, Heard):
                 self._live(edge, heard)
             else:
                 intake.dropped["out_of_sequence"] += node.born
-                self._tell(edge, node.miss(), 0)  # from the earliest sample that is still open
+                self._tell(edge, node.miss(heard), 0)  # from the earliest sample that is still open
         limit = waiting[0].arrival_s / intake.timeline.period_s - ON_TIME if waiting else math.inf
         for its in self._devices[edge].values() if waiting or was_waiting else ():
             intake.vouch(its.names, 0, min(its.until, limit))

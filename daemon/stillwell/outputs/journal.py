@@ -162,8 +162,8 @@ class Journal:
     def maintenance(self, now: float) -> dict[str, Maintenance]:
         """What has once been over stays so, whatever the clock says later."""
         planned = self._planned
-        self._over.update([number for number, work in planned.items() if not work.under_way(now)])
-        return {work.tag: work for number, work in planned.items() if number not in self._over}
+        self._over.update([number for number, work in planned.items() if now >= work.end])
+        return {work.tag: work for number, work in planned.items() if work.under_way(now) and number not in self._over}
 
     def _report(self, error: Exception | None) -> None:
         fault = str(error) if error else None

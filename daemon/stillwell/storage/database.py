@@ -16,9 +16,10 @@ from stillwell.files.access import blaming
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT, LAST_FORMAT = 1, 100  # a number beyond that is damage, and no later version's
 PATIENCE_S = 5  # for another process's transaction
 PAGE = 4096  # bytes
+WRITE_VERSION = 18  # in the header. SQLite only reads a file in which it is over 2
 PAGE_COUNT = slice(28, 32)  # in the header. Where it is 0, SQLite goes by the file's size
 # A damaged length makes SQLite ask for too much memory, and a damaged schema makes its message no text.
 FAULTS = sqlite3.Error, MemoryError, UnicodeDecodeError
@@ -45,6 +46,11 @@ def inflated(content: bytes) -> bytes:
         raise ValueError(f"what it has stored there is damaged: {error}") from error
 
 
+def _statements(schema: str) -> set[str]:
+    """As SQLite keeps them."""
+    return {each.strip().replace(" IF NOT EXISTS", "") for each in schema.split(";")[:-1]}
+
+
 class Database(ABC):
     """Raises one of FAULTS if the disk fails or the file is damaged, and ValueError if it has another format."""
 
@@ -54,6 +60,7 @@ class Database(ABC):
     def __init__(self, path: Path, create: bool = False) -> None:
         if create and not path.exists():
             path.touch(0o640)  # it holds the plant's readings
+        self._path = path
         uri = f"{path.absolute().as_uri()}?mode=rw"
         self._db = sqlite3.connect(uri, uri=True, timeout=PATIENCE_S, check_same_thread=False)
         self._db.text_factory = lambda text: text.decode(errors="replace")
@@ -68,14 +75,18 @@ class Database(ABC):
     def _begin(self, create: bool) -> None:
         self._db.execute("PRAGMA synchronous = EXTRA")  # the default leaves a commit's last step to a power cut
         self._db.executescript("PRAGMA cell_size_check = ON; PRAGMA secure_delete = FAST")
-        version, tables = self._one("PRAGMA user_version"), self._db.execute("SELECT sql FROM sqlite_master").fetchall()
+        version = self._one("PRAGMA user_version")
+        query = "SELECT sql FROM sqlite_master WHERE type = ? AND name NOT LIKE 'sqlite_%'"
+        tables, indexes = ({sql for (sql,) in self._db.execute(query, (kind,))} for kind in ("table", "index"))
         if create and not tables and self.size() <= PAGE:
             making = f"{self.schema} {self.later_schema} PRAGMA user_version = {FORMAT};"
             self._db.executescript(f"PRAGMA page_size = {PAGE}; PRAGMA auto_vacuum = FULL; BEGIN; {making} COMMIT;")
-        elif version > FORMAT:
+        elif FORMAT < version <= LAST_FORMAT:
             raise ValueError(f"has format {version}, and this Stillwell reads format {FORMAT}")
-        elif not {each.strip() for each in self.schema.split(";")[:-1]} <= {sql for (sql,) in tables}:
-            raise sqlite3.DatabaseError("its tables are not Stillwell's")
+        elif version != FORMAT or not _statements(self.schema) <= tables | indexes:
+            raise sqlite3.DatabaseError("its format or its tables are not Stillwell's")
+        elif not tables <= _statements(self.schema + self.later_schema):
+            raise sqlite3.DatabaseError("it has a table that is not Stillwell's")
 
     def close(self) -> None:
         self._db.close()
@@ -93,6 +104,9 @@ class Database(ABC):
 
     def check(self) -> None:
         """Raises if any of it is damaged."""
+        with self._path.open("rb") as file:
+            if file.read(PAGE)[WRITE_VERSION] > 2:
+                raise sqlite3.DatabaseError("its header forbids writing")
         if (found := self._db.execute("PRAGMA integrity_check(1)").fetchall()[0][0]) != "ok":
             raise sqlite3.DatabaseError(found.splitlines()[-1])
 
@@ -159,8 +173,8 @@ def mend(kind: type[Database], path: Path) -> bool:
         fresh = _salvaged(kind, path, scratch)
         if (unfinished := Path(f"{path}-journal")).exists():
             unfinished.rename(f"{aside}-journal")
-        path.rename(aside)
-        fresh.rename(path)
+        shutil.copy(path, aside)
+        fresh.replace(path)
         shutil.rmtree(scratch)
         log.error("%s: was damaged, and is kept as %s; a new one has all that could be read", path, aside.name)
         return True

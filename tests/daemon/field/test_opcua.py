@@ -40,11 +40,16 @@ async def test_a_secure_subscription_through_qualities_an_expiry_a_restart_and_a
         assert any(sample.values[0] == 2 for sample in (await samples.more(20))[10:])  # held, by keep-alives alone
         for value, code, age_s, status in (
             (2, "UncertainLastUsableValue", 0, UNCERTAIN), (2, "BadSensorFailure", 0, FAULT),
-            (3, "GoodLocalOverride", 0, OK), (4, "Good", 86_400, LOST), (5, "Good", 0, OK),
+            (3, "GoodLocalOverride", 0, OK), (4, "Good", 86_400, LOST), (2, "BadSensorFailure", 0, FAULT),
+            (4, "Good", 86_400, LOST), (5, "Good", 0, OK),
         ):  # fmt: skip
             await plc.set("a", value, code, age_s, age_s)
             await samples.statuses(status, OK, FAULT)
 
+        await plc.set("a", 4, age_s=3600)  # one old change is a backlog's, and no wrong clock
+        await samples.statuses(LOST, OK, FAULT)
+        await plc.set("a", 5)
+        await samples.statuses(OK, OK, FAULT)
         await plc.server.bserver.clients[0].processor.session.close_session(True)
         await plc.set("a", 6)
         await samples.statuses(MISSING, MISSING, MISSING)
@@ -70,7 +75,7 @@ async def test_probe_the_log_and_the_page_agree_on_what_is_live_and_why(tmp_path
 
         async def agree(*causes):
             lines = []
-            await probe(site_and_model(tags, **settings)[0], 30, lines.append)
+            await probe(site_and_model(tags, **settings)[0], 1.5, lines.append)
             await samples.until(lambda _: all(each in str(samples.acquisition.faults()) for each in causes))
             assert all(each in "".join(lines) and each in caplog.text for each in causes), lines
 

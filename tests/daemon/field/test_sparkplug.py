@@ -119,6 +119,68 @@ def test_a_node_whose_seq_never_rises_is_not_kept_waiting():
         assert edge.sample() == [value, "LOST"]
 
 
+def held_back(edge, *message, **more):
+    """Gives a function that delivers it."""
+    edge.hear, caught = lambda *its: caught.extend(its), []
+    edge.say(*message, **more)
+    del edge.hear
+    return lambda: edge.hear(*caught)
+
+
+def later(edge, seconds=4):
+    return [edge.sample() for _ in range(seconds)][-1]
+
+
+SWAPPED = {"name": b"a", "alias": 2, "float_value": 1}, {"name": b"b", "alias": 1, "float_value": 2}
+
+
+def test_a_birth_that_is_lost_or_late_never_leaves_values_under_the_wrong_names():
+    edge = Edge()
+    edge.birth()
+    for _ in range(60):
+        edge.say("NDATA")
+    deliver = held_back(edge, "NBIRTH", *SWAPPED)
+    edge.sample()
+    edge.say("NDATA", {"alias": 2, "float_value": 11})
+    assert later(edge) == LOST
+    deliver()
+    assert edge.sample() == LOST
+    edge.say("NDATA", {"alias": 2, "float_value": 12})
+    assert edge.sample() == [12, "LOST"]
+
+
+def test_data_from_before_a_birth_is_not_read_by_its_aliases():
+    edge = Edge()
+    edge.birth()
+    edge.say("NDATA")
+    deliver = held_back(edge, "NDATA", {"alias": 1, "float_value": 11})
+    edge.sample()
+    edge.say("NBIRTH", *SWAPPED)
+    later(edge)
+    deliver()
+    assert later(edge) == [1, 2]
+
+
+@pytest.mark.parametrize("overtaken", [False, True])
+def test_a_birth_that_is_repeated_or_overtaken_by_its_will_raises_nobody_from_the_dead(overtaken):
+    edge = Edge()
+    deliver = held_back(edge, "NBIRTH", *SWAPPED, session(3))
+    if not overtaken:
+        deliver()
+    edge.say("NDEATH", session(3))
+    deliver()
+    assert later(edge, 63) == LOST
+
+
+def test_an_older_value_in_a_later_message_does_not_count_unless_the_clock_was_set_back():
+    edge = Edge()
+    edge.birth()
+    edge.say("NDATA", {"alias": 1, "int_value": 4, "timestamp": (before := int(1000 * (edge.wall - 60)))})
+    assert edge.sample() == [10, 20]
+    edge.say("NDATA", {"alias": 1, "int_value": 5}, timestamp=before)
+    assert edge.sample() == [5, 20]
+
+
 def test_after_our_own_reconnection_no_alias_is_trusted():
     edge = Edge()
     edge.birth()
@@ -209,7 +271,8 @@ def test_a_node_that_has_rebooted_outlives_its_last_connections_will_but_not_its
     edge = Edge()
     if before is not None:
         edge.birth(session(before))
-    edge.sample()
+    edge.say("NCMD", {"name": b"Node Control/Rebirth", "boolean_value": True})  # which it never answers
+    later(edge, 12)
     edge.birth(session(after))
     edge.say("NDEATH", session(late))
     assert [edge.sample() for _ in range(5)] == [[10, 20]] * 5
