@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 FORMAT, LAST_FORMAT = 1, 100  # a number beyond that is damage, and no later version's
 PATIENCE_S = 5  # for another process's transaction
 PAGE = 4096  # bytes
+FIXED = 24  # bytes of the header, which say how the pages are laid out
 WRITE_VERSION = 18  # in the header. SQLite only reads a file in which it is over 2
 PAGE_COUNT = slice(28, 32)  # in the header. Where it is 0, SQLite goes by the file's size
 # A damaged length makes SQLite ask for too much memory, and a damaged schema makes its message no text.
@@ -44,6 +45,11 @@ def inflated(content: bytes) -> bytes:
         return zlib.decompress(content)
     except (zlib.error, TypeError) as error:
         raise ValueError(f"what it has stored there is damaged: {error}") from error
+
+
+def _header(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(PAGE)
 
 
 def _statements(schema: str) -> set[str]:
@@ -104,9 +110,8 @@ class Database(ABC):
 
     def check(self) -> None:
         """Raises if any of it is damaged."""
-        with self._path.open("rb") as file:
-            if file.read(PAGE)[WRITE_VERSION] > 2:
-                raise sqlite3.DatabaseError("its header forbids writing")
+        if _header(self._path)[WRITE_VERSION] > 2:
+            raise sqlite3.DatabaseError("its header forbids writing")
         if (found := self._db.execute("PRAGMA integrity_check(1)").fetchall()[0][0]) != "ok":
             raise sqlite3.DatabaseError(found.splitlines()[-1])
 
@@ -149,11 +154,12 @@ File = TypeVar("File", bound=Database)
 def _salvaged(kind: type[File], path: Path, folder: Path) -> Path:
     """A new file in the folder. The first page, without which nothing can be found, is the same in every file."""
     with closing(kind(fresh := folder / path.name, create=True)) as new:
-        first_page = bytearray(fresh.read_bytes())[:PAGE]
+        first_page = bytearray(_header(fresh))
         first_page[PAGE_COUNT] = bytes(4)
-        with passing_damage(), closing(kind(path)) as old:
-            new.salvage(old)
-            return fresh
+        if _header(path)[:FIXED] == first_page[:FIXED]:
+            with passing_damage(), closing(kind(path)) as old:
+                new.salvage(old)
+                return fresh
         with shutil.copyfile(path, folder / "patched").open("r+b") as file:
             file.write(first_page)
         with passing_damage(), closing(kind(folder / "patched")) as old:

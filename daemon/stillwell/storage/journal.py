@@ -74,6 +74,8 @@ class JournalFile(Database):
             event = _event(columns[-1], None) if copy is None else _event(None, copy)
             if not event or _columns(event) != tuple(columns):
                 raise sqlite3.DatabaseError("an event differs from its copy")
+        # SQLite's own check passes some entries of an index that a query then fails on.
+        self._db.execute("SELECT id FROM events INDEXED BY by_incident ORDER BY incident").fetchall()
 
     def salvage(self, damaged: Self) -> None:
         events, has_copies = dict[int, Message](), damaged._has("copies")
