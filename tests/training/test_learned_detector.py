@@ -14,7 +14,7 @@ from scipy.signal import lfilter
 import waterworks
 from helpers import columns, judge, refusal, run, stillwell
 from stillwell.core.pruning import Rule, foremost
-from stillwell.core.values import AlarmKind, Quality
+from stillwell.core.values import AlarmKind, Quality, Status
 from stillwell.detectors.learned.detector import LearnedDetector
 from stillwell.detectors.learned.drift import relation_errors
 from stillwell.detectors.learned.memory import Memory
@@ -213,7 +213,7 @@ def test_tags_that_are_seldom_read_or_seldom_move_are_learned_as_they_are(first)
     assert scales.noise[1] == pytest.approx(scales.noise[0], rel=0.1)
     assert (expectations.usual[..., 1] > expectations.usual[..., 0] / 3).all()
     plausibility = Plausibility(scales, np.array([[-np.inf], [np.inf]]))
-    assert not plausibility.faulty(Memory(), values, scales.scaled(values))[:, 2].any()
+    assert not plausibility.judge(Memory(), values, scales.scaled(values))[:, 2].any()
 
 
 @pytest.mark.parametrize("stops", [0, 2])
@@ -222,7 +222,8 @@ def test_a_flow_of_zero_is_a_dropout_unless_a_pump_that_always_ran_has_stopped(s
     values[100 : 100 + stops] = 0
     scales = scales_of(simulated(values, 900, 1, np.zeros(2)))
     later = np.array([[300, 1], [0, 1], [300, 1], [0, 0], [0, 0], [300, 1]], float)
-    faulty = Plausibility(scales, np.array([[-np.inf], [np.inf]])).faulty(Memory(), later, scales.scaled(later))
+    plausibility = Plausibility(scales, np.array([[-np.inf], [np.inf]]))
+    faulty = plausibility.judge(Memory(), later, scales.scaled(later)) == Status.FAULT
     assert np.flatnonzero(faulty.any(axis=1)).tolist() == [1]
     assert not scales.moves[1]
 
@@ -248,3 +249,12 @@ def test_a_calibration_that_is_not_the_plants_is_refused(bundle, tmp_path, chang
 
 def test_the_bundles_localizer_was_tuned_on_its_own_history(bundle):
     assert bundle.networks[LOCALIZER] != mlp.graph_of(shipped()[0])
+
+
+def test_a_third_state_within_a_statuss_range_is_not_used_and_is_no_fault():
+    values = np.column_stack([300 + np.random.default_rng(0).normal(0, 3, 2000), np.arange(2000) // 50 % 2])
+    scales = scales_of(simulated(values, 900, 1, np.zeros(2)))
+    later = np.array([[300, 1], [300, 2], [300, 3], [300, 0.5]])
+    plausibility = Plausibility(scales, np.array([[-np.inf, 0], [np.inf, 2]]))
+    statuses = plausibility.judge(Memory(), later, scales.scaled(later))[:, 1]
+    assert statuses.tolist() == [Status.OK, Status.UNCERTAIN, Status.FAULT, Status.FAULT]

@@ -6,6 +6,7 @@ One list can serve both training, which reads what a tag means, and the daemon, 
 import csv
 import difflib
 import io
+import logging
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -14,13 +15,18 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import model_validator
 
 from stillwell.config.tags import KINDS, Lower, Tag, parse_tag
+from stillwell.errors import listing
 from stillwell.files.access import SEPARATORS, Strict, blaming, fold, read_text
 from stillwell.files.numerals import WORDS, parse_number, proven_marks
 from stillwell.files.tables import from_text
 
+log = logging.getLogger(__name__)
+
+FOUND_AS = "found_as"  # a column that `probe` writes for people
 LARGEST_LIST = 16 * 2**20  # bytes
 MOST_COLUMNS, LONGEST_HEADING = 1000, 200  # with a heading; its letters
 NUMBERS = ("min", "max", "address", "bit", "scale", "offset", "resolution", "every_s", "deadband")
+NO_NUMBER = ("n/a", "na", "#n/a", "n.a.", "-", "--", "none", "null")
 FLAGS = WORDS | {"x": 1, "y": 1, "1": 1, "1.0": 1, "ja": 1, "n": 0, "0": 0, "0.0": 0, "-": 0, "nein": 0}
 ROLES = {
     "analog": "sensor", "analogue": "sensor", "status": "input", "actuator": "input", "command": "input",
@@ -93,6 +99,9 @@ def _keys(header: list[str]) -> list[str | None]:
 
 
 def _value(key: str, cell: str, marks: set[str]) -> Any:
+    if key in ("address", "modicon"):  # a spreadsheet may have shown it with thousands, or with decimals
+        cell = re.sub(r"^(\d{2,3})[.,' ](\d{3})\b", r"\1\2", cell)
+        cell = re.sub(r"[.,]0{1,2}$", "", re.sub(r"^(\d)[.,' ](\d{3})$", r"\1\2", cell))
     if key in NUMBERS:
         return parse_number(cell, marks)
     if key == "sentinels":
@@ -114,10 +123,14 @@ def _read(path: Path, wanted: Collection[str]) -> list[tuple[str, str, dict[str,
     with blaming(path):
         header, rows = _table(read_text(path, LARGEST_LIST))
         keys = _keys(header)
-    marks = proven_marks(cell for _, row in rows for key, cell in zip(keys, row, strict=False) if key in NUMBERS)
+    if unused := [cell for cell, key in zip(header, keys, strict=True) if cell and not key and cell != FOUND_AS]:
+        log.warning("%s: these columns are not used: %s", path, listing(unused))
+    sizes = set(NUMBERS) - {"address"}
+    marks = proven_marks(cell for _, row in rows for key, cell in zip(keys, row, strict=False) if key in sizes)
     found: dict[str, tuple[str, str, dict[str, Any]]] = {}
     for line, row in rows:
         cells = {key: cell for key, cell in zip(keys, row, strict=False) if key and cell}
+        cells = {key: cell for key, cell in cells.items() if not (key in NUMBERS and cell.lower() in NO_NUMBER)}
         if not cells or row == header or row[0].startswith("#"):
             continue
         with blaming(place := f"{path}: line {line}"):

@@ -14,6 +14,7 @@ from stillwell.files.access import decoded, lines_of, read_bytes
 LARGEST_EXPORT, LARGEST_PACKED, LARGEST_WORKBOOK = 4 * 2**30, 2**30, 2**29  # bytes; the last two once unpacked
 MOST_CELLS, MOST_SHEET_CELLS = 500_000_000, 50_000_000
 WORKBOOKS = (".xlsx", ".xlsm")
+THOUSANDS_LIKE = r"^-?[1-9]\d{0,2}\.\d{3}$"
 
 
 def stem(path: Path) -> str:
@@ -47,6 +48,14 @@ def _check_workbook(path: Path) -> None:
                 )
 
 
+def _typed_marked(cells: pl.DataFrame, as_flags: pl.DataFrame) -> pl.DataFrame:
+    """A typed 2.345 gets one more zero, so that it never passes for thousands. Only a number can be read as a flag."""
+    return pl.DataFrame(
+        (column + "0").zip_with(column.str.contains(THOUSANDS_LIKE) & flags.is_not_null(), column)
+        for column, flags in zip(cells, as_flags, strict=True)
+    )
+
+
 def _sheets(path: Path) -> Iterator[tuple[str, str]]:
     """As CSV, so that a title or a row of units is read as it is there. A date has no clock, and a clock no date."""
     import fastexcel
@@ -56,6 +65,10 @@ def _sheets(path: Path) -> Iterator[tuple[str, str]]:
         book = fastexcel.read_excel(path)
         for name in book.sheet_names:
             cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
+            if cells.select(pl.any_horizontal(pl.all().str.contains(THOUSANDS_LIKE).any(), False)).item():
+                cells = _typed_marked(
+                    cells, book.load_sheet(name, header_row=None, skip_rows=0, dtypes="boolean").to_polars()
+                )
             cells = cells.select(pl.all().str.replace(r"^1899-12-3[01] | 00:00:00$", "").str.replace_all(r"\s+", " "))
             yield name, cells.write_csv(include_header=False, separator="\t") if cells.width else ""
     except fastexcel.FastExcelError as error:

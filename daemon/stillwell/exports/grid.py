@@ -9,6 +9,7 @@ import numpy as np
 
 from stillwell.core.model import Floats
 from stillwell.errors import BadInput, listing
+from stillwell.exports.compression import FEWEST_POINTS, are_corners, skips
 from stillwell.exports.options import NAME_THEM, Options
 from stillwell.exports.series import Export, Series, canonical, read_export, spell
 from stillwell.exports.times import DAY, SECOND, Micros
@@ -56,6 +57,8 @@ def read_history(
             tag: None if canonical(tag) in forced else _interval(one, step)
             for (tag, one), step in zip(series.items(), steps, strict=True)
         }
+        lined = _compressed({tag: one for tag, one in series.items() if canonical(tag) not in forced})
+        intervals |= lined
         regular = {tag: interval for tag, interval in intervals.items() if interval}
         usual = Counter(regular.values()).most_common(1)[0][0] if regular else None
         period = period_s * SECOND if period_s else usual
@@ -69,13 +72,17 @@ def read_history(
     values, stops = np.empty((len(grid), len(series)), order="F"), np.unique(np.array(export.stops, np.int64))
     names, export.series = tuple(series), {}
     for k, tag in enumerate(names):  # each is freed as its column fills
-        values[:, k] = _sample(series.pop(tag), grid, period, intervals[tag], stops)
+        if tag in lined:
+            values[:, k], steps[k] = _along_lines(series.pop(tag), grid, stops), 0
+        else:
+            values[:, k] = _sample(series.pop(tag), grid, period, intervals[tag], stops)
     held = tuple(tag for tag in names if tag not in regular)
     understood = (
         *export.layouts[:3],
         f"{len(names)} tags: {listing(names)}."
         + f" Not used: {listing(sorted(export.others))}." * bool(export.others)
-        + f" Logged on change, and so held: {listing(held)}." * bool(held),
+        + f" Logged on change, and so held: {listing(held)}." * bool(held)
+        + f" Compressed, and so joined by lines: {listing([*lined])}." * bool(lined),
         f"{len(grid):,} samples, one every {period / SECOND:g} s, from {spell(grid[0])} to {spell(grid[-1])} UTC. "
         f"The times were read in {' and '.join(sorted(export.zones))}.",
     )
@@ -128,14 +135,35 @@ def _interval(series: Series, step: float) -> float | None:
     if np.mean(np.abs(multiples - np.maximum(multiples.round(), 1)) < 2 * JITTER) < 0.9:
         return None
     # On a grid, a historian that logs on change never repeats a value where a regular one would.
-    skips = multiples > 1.5
+    skipped = multiples > 1.5
     if np.any(changes == 0):
-        return usual if skips.mean() < 0.5 else None
-    before = series.values[:-1][skips]
+        return usual if skipped.mean() < 0.5 else None
+    before = series.values[:-1][skipped]
     two_valued = len(np.unique(series.values[np.isfinite(series.values)])) <= 2
     rests = len(before) >= 2 and np.unique(before, return_counts=True)[1].max() > max(len(before) / 2, 1)
     creeps = len(before) >= 3 and np.count_nonzero(np.abs(changes) < 1.5 * step) >= 8
-    return None if two_valued or rests or creeps or skips.mean() > 0.5 else usual
+    return None if two_valued or rests or creeps or skipped.mean() > 0.5 else usual
+
+
+def _compressed(series: Mapping[str, Series]) -> dict[str, float]:
+    """The tags of which only the corners were kept, each with the microseconds between its scans.
+
+    One historian compresses all of its tags alike, so those with many points speak for those with few.
+    """
+    long = (one.times for one in series.values() if len(one.times) > FEWEST_POINTS)
+    scan = min((np.quantile(np.diff(times), 0.1, method="lower") for times in long), default=np.inf)
+    scan = max(round(scan / SECOND), 1) * SECOND if SECOND / 2 < scan < np.inf else scan  # less its jitter
+    skipping = {tag: are_corners(*one) for tag, one in series.items() if skips(*one, scan)}
+    votes = [vote for vote in skipping.values() if vote is not None]
+    return dict.fromkeys(skipping, float(scan)) if 2 * sum(votes) > len(votes) else {}
+
+
+def _along_lines(series: Series, grid: Floats, stops: Micros) -> Floats:
+    """No line crosses a bad reading, or a stop of the logging."""
+    values = np.interp(grid, *series, left=np.nan, right=np.nan)
+    after = np.searchsorted(series.times, grid).clip(1, len(series.times) - 1)
+    is_unbroken = np.searchsorted(stops, series.times[after - 1]) == np.searchsorted(stops, series.times[after])
+    return np.where(is_unbroken, values, np.nan)
 
 
 def _grid(series: dict[str, Series], in_step: list[Series], period: float, ends: Mapping[int, str]) -> Floats:

@@ -18,11 +18,11 @@ from stillwell.wire.quality import whole
 
 TAG_WORDS = {
     "tag", "tagname", "tagpath", "tagid", "name", "varname", "variable", "field", "measurement", "point",
-    "pointname", "item", "itemid", "signal", "sensor", "channel", "parameter", "path",
+    "pointname", "item", "itemid", "signal", "sensor", "channel", "parameter", "path", "tagindex",
 }  # fmt: skip
 VALUE_WORDS = ("value", "varvalue", "valuey", "floatvalue", "val", "reading", "wert", "valeur", "valor")
 SUFFIX = re.compile(r"(?i)[\s_.:/(\[-]*(value ?y?|time ?(stamp)?)[)\]]?$")
-NUMBER = re.compile(r"=?\"?[+\u2212-]?[.,]?\d[\d.,' ]*([eE][+-]?\d+)?\s*(?P<unit>.*)")
+NUMBER = re.compile(r"=?\"?[(+\u2212-]?[.,]?\d[\d.,' ]*([eE][+-]?\d+)?([)-]$)?\s*(?P<unit>.*)")
 FEW_CODES = 12
 
 
@@ -45,11 +45,22 @@ def _is_reading(cell: str) -> bool:
     return bool(found and (not found["unit"] or " " in cell or is_unit(found["unit"]))) or cell.lower() in WORDS
 
 
+def _by_table(names: pl.Series, above: list[list[str]]) -> pl.Series:
+    """A data log may list its tags above the header, each with the number by which its rows refer to it."""
+    numbers = {name for name in names.drop_nulls().unique() if name.isdecimal()}
+    rows = [row for row in above if numbers.intersection(row)]
+    columns = list(zip(*rows, strict=False))
+    keys = [each for each in columns if set(each) >= numbers and len(set(each)) == len(rows)]
+    texts = [each for each in columns if not any(map(_is_reading, each)) and len({*filter(None, each)}) == len(rows)]
+    return names.replace(dict(zip(keys[0], texts[0], strict=True))) if keys and texts else names
+
+
 class SheetLayout:
     """Raises ValueError if the columns are not clear."""
 
-    def __init__(self, sheet: Sheet, options: Options, known: Collection[str]) -> None:
-        self._sheet, self._options, self._known = sheet, options, set(map(fold, known))
+    def __init__(self, sheet: Sheet, options: Options, known: Collection[str], name: str) -> None:
+        """A lone column that is only headed as the value takes the sheet's or the file's `name`."""
+        self._sheet, self._options, self._known, self._name = sheet, options, set(map(fold, known)), name
         self._words = [*map(fold, sheet.header)]
         self._times = self._time_columns()
         self._time = self._named(options.time_column, "--time-column") or [self._best_time()]
@@ -166,6 +177,7 @@ class SheetLayout:
     def _long(self) -> Iterator[Column]:
         sheet, words, options, time = self._sheet, self._words, self._options, self._time[0]
         names = pl.select(pl.concat_str(map(sheet.column, self._names), separator=".", ignore_nulls=True)).to_series()
+        names = _by_table(names, sheet.above) if len(self._names) == 1 else names
         real = ~names.str.starts_with("$RT_") & self._times[time].str.contains(r"\d")
 
         def follows(i: int, key: pl.Series) -> bool:
@@ -220,6 +232,16 @@ class SheetLayout:
             if tag and tag != ".".join(sheet.header[i] for i in self._names) and part["time"].str.contains(r"\d").any():
                 yield Column(str(tag), part, self._time_heading(time))
 
+    def _unit(self, i: int) -> str:
+        return "".join(self._sheet.units[i : i + 1]).strip("[]() -")
+
+    def _told_apart(self, names: dict[int, str]) -> dict[int, str]:
+        """A lone value is named after its file, and columns of one name after their units."""
+        counts = Counter(names.values())
+        if len(names) == 1 and fold(*counts) in {*VALUE_WORDS} - self._known:
+            return dict.fromkeys(names, self._name)
+        return {i: f"{x} ({self._unit(i)})" if counts[x] > 1 and self._unit(i) else x for i, x in names.items()}
+
     def _wide(self) -> Iterator[Column]:
         sheet, header, times, given = self._sheet, self._sheet.header, self._times, self._options.quality_column
         # Paired sheets give each tag its own time column, just before its values.
@@ -244,6 +266,7 @@ class SheetLayout:
                 values[i] = (stems[i] or stems[i - 1]) if paired else header[i]
                 for name in {fold(stems[i]), self._words[i]}:
                     by_name[name].append(i)
+        values = self._told_apart(values)
         name, count = Counter(values.values()).most_common(1)[0] if values else ("", 0)
         if count != 1:
             raise ValueError(f"the header names {f'{name!r} {count} times' if count else 'no tag'}; {NAME_THEM}")
@@ -255,6 +278,6 @@ class SheetLayout:
         ordered = sorted(times)
         for i, tag in values.items():
             time = ordered[max(bisect_left(ordered, i) - 1, 0)] if paired else self._time[0]
-            column, unit = sheet.column(i), "".join(sheet.units[i : i + 1]).strip("[]() -")
+            column, unit = sheet.column(i), self._unit(i)
             sparse = not paired and 2 * column.count() <= times[time].count()
             yield Column(tag, self._rows(time, column, graded.get(i)), self._time_heading(time), unit, sparse)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
@@ -14,7 +15,7 @@ import polars as pl
 
 from stillwell.core.model import Floats, Mask
 from stillwell.errors import listing
-from stillwell.exports.containers import tables_in
+from stillwell.exports.containers import stem, tables_in
 from stillwell.exports.layouts import Column, SheetLayout
 from stillwell.exports.numbers import decimal_marks, parse_numbers
 from stillwell.exports.options import NAME_THEM, Options
@@ -26,6 +27,7 @@ from stillwell.files.totals import RATE_MARK
 
 STOPPED = "$RT_OFF$"  # WinCC's row for the end of its logging
 MOST_CONFLICTS = 0.01  # share of a tag's times that may have two different values, and are then left out
+FEWEST_COMPARED = 10  # readings, from which two exports can be said to disagree
 CLOCK_CHANGE_MONTHS = (3, 4, 9, 10, 11)
 
 
@@ -69,14 +71,17 @@ def canonical(name: str) -> str:
     return " ".join(normalize("NFKC", name).split()).casefold()
 
 
-def _sheets(paths: Sequence[Path], known: Collection[str], notes: list[str]) -> Iterator[tuple[str, Sheet]]:
+def _sheets(paths: Sequence[Path], known: Collection[str], notes: list[str]) -> Iterator[tuple[str, str, Sheet]]:
+    """Each with its place for a message, and its own name or else its file's."""
     for path in paths:
         with blaming(path):
             tables, sheets, causes = list(tables_in(path)), [], []
+            several = len(tables) > 1
             while tables:
                 name = tables[0][0]
                 try:
-                    sheets.append((f"{path}, sheet {name}" if name else str(path), read_sheet(tables.pop(0)[1], known)))
+                    place, own = f"{path}, sheet {name}" if name else str(path), name if several else stem(path)
+                    sheets.append((place, own, read_sheet(tables.pop(0)[1], known)))
                 except NoTable as error:
                     causes.append(error)
                     notes.append(f"{path}: left out the sheet {name}, which has no table of readings.")
@@ -87,9 +92,9 @@ def _sheets(paths: Sequence[Path], known: Collection[str], notes: list[str]) -> 
 
 
 def _pieces(
-    place: str, sheet: Sheet, options: Options, names: dict[str, str] | None, export: Export
+    place: str, name: str, sheet: Sheet, options: Options, names: dict[str, str] | None, export: Export
 ) -> Iterator[_Piece]:
-    layout = SheetLayout(sheet, options, names or ())
+    layout = SheetLayout(sheet, options, names or (), name)
     marks = decimal_marks([cell for i in range(len(sheet.header)) for cell in sheet.glance(i)[:50]])
     for column in layout.columns():
         tag, zone = column.tag.removesuffix(RATE_MARK), zone_in(column.time_heading, sheet.title, options.timezone)
@@ -138,9 +143,9 @@ def _numbers(column: Column, marks: set[str], options: Options, export: Export) 
 def read_export(paths: Sequence[Path], options: Options, wanted: Collection[str] | None) -> Export:
     """The `wanted` tags under those names, whatever their letter case in the files; or every tag."""
     names, export, found = {canonical(name): name for name in wanted or ()}, Export(), list[_Piece]()
-    for place, sheet in _sheets(paths, [*(wanted or ()), *options.headings], export.notes):
+    for place, name, sheet in _sheets(paths, [*(wanted or ()), *options.headings], export.notes):
         with blaming(place):
-            found += _pieces(place, sheet, options, None if wanted is None else names, export)
+            found += _pieces(place, name, sheet, options, None if wanted is None else names, export)
         del sheet
     if not found:
         return export
@@ -207,11 +212,32 @@ def _check_untimed(rows: pl.DataFrame, at: pl.Series, values: Floats) -> None:
         raise ValueError(f"line {lost['line'][0]}: {cause}")
 
 
+def _check_one_instrument(tag: str, first: Series, second: Series) -> None:
+    """Two exports of one period must agree. Those of two instruments would be woven into one, if their times differ."""
+    times, values = (each[np.isfinite(first.values)] for each in first)
+    if len(times) < FEWEST_COMPARED:
+        return
+    order = np.argsort(times, kind="stable")
+    times, values = times[order], values[order]
+    after = np.searchsorted(times, second.times).clip(1, len(times) - 1)
+    gaps, is_inside = times[after] - times[after - 1], (second.times > times[0]) & (second.times < times[-1])
+    rows = is_inside & (gaps <= 2 * np.median(np.diff(times))) & np.isfinite(second.values)
+    misfits = np.abs(np.interp(second.times[rows], times, values) - second.values[rows])
+    if len(misfits) >= FEWEST_COMPARED and np.median(misfits) > 3 * np.quantile(np.abs(np.diff(values)), 0.75):
+        raise ValueError(
+            f"{tag} is given twice for the time from {spell(second.times[rows].min())}, with other values; "
+            "if those are two instruments, give them different names"
+        )
+
+
 def _merge(tag: str, parts: list[Series], options: Options, notes: list[str]) -> Series:
     """Sort, and keep one of each repeated row."""
     times, values = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
     if (np.diff(times) > 0).all():
         return Series(times, values)
+    for first, second in pairwise(sorted(parts, key=lambda each: each.times.min(initial=2**62))):
+        if not np.isin(second.times, first.times).any():
+            _check_one_instrument(tag, first, second)
     order = np.argsort(times, kind="stable")
     times, starts = np.unique(times[order], return_index=True)
     low, high = np.fmin.reduceat(values[order], starts), np.fmax.reduceat(values[order], starts)

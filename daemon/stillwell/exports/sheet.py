@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -15,6 +15,7 @@ from stillwell.files.tables import from_text
 
 HEAD_LINES, HEAD_BYTES = 200, 4_000_000  # in which the header must lie
 GLANCE, CELLS_AT_ONCE = 300, 7_000_000  # cells that show what a column holds; that are held as text
+NOTHING = ["", "NULL", "null", "\\N"]  # as databases write it
 
 MONTH = re.compile(r"(?i)(?<![a-z])(jan|feb|m[aä]r|apr|ma[yi]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?[- /]+\d")
 CLOCK = re.compile(r"(?i)\d{1,2}:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m|z|[+-]\d\d:?\d\d)?")
@@ -43,6 +44,7 @@ class Sheet:
     first_line: int = 1
     units: list[str] = field(default_factory=list)  # the row of them, if there is one
     title: str = ""
+    above: list[list[str]] = field(default_factory=list)  # the title's cells
     _loaded: dict[int, pl.Series] = field(default_factory=dict)
     _glances: dict[int, list[str]] = field(default_factory=dict)
 
@@ -50,7 +52,7 @@ class Sheet:
         if index not in self._loaded:
             count, self._loaded = max(CELLS_AT_ONCE // max(self.height, 1), len(self.header) // 8, 12), {}
             which = range(len(self.header))[index - index % count :][:count]
-            cells = self.load(which).select(pl.all().str.strip_chars(" \t\u00a0\"'").replace("", None))
+            cells = self.load(which).select(pl.all().str.strip_chars(" \t\u00a0\"'").replace(NOTHING, None))
             self._loaded = dict(zip(which, cells.get_columns(), strict=True))
         return self._loaded[index]
 
@@ -71,7 +73,7 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 
 
 def _holds_units(row: list[str]) -> bool:
-    cells = [cell for cell in row[1:] if cell.strip("-") and fold(cell) not in TIME_WORDS]
+    cells = [cell for cell in row[1:] if cell.strip("-") and fold(cell) not in {*TIME_WORDS, "hhmmss", "hhmm"}]
     return 2 * sum(map(is_unit, cells)) >= len(cells) > 0
 
 
@@ -94,10 +96,23 @@ def _find_header(rows: list[list[str]], known: set[str]) -> tuple[int, int] | No
     return (-max(scores)[-1], int(max(scores)[2])) if scores else None
 
 
+def _with_header(content: bytes, lines: list[str]) -> bytes | None:
+    """A file with no header gets one, if each of its rows is a time and one value."""
+    for separator in SEPARATORS:
+        rows = [row for row in _split(lines[:-1], separator) if any(row)]
+        if rows and all(1 < len(row) == len(rows[0]) and (is_date(row[0]) or EPOCH.fullmatch(row[0])) for row in rows):
+            times = ["date", "time"] if CLOCK.fullmatch(rows[0][1]) else ["time"]
+            if len(rows[0]) == len(times) + 1 and not (separator == "," and ";" in lines[0]):
+                return separator.join([*times, "value"]).encode() + b"\n" + content
+    return None
+
+
 def _text_sheet(content: bytes, known: Collection[str]) -> Sheet:
     head = content[:HEAD_BYTES].split(b"\n")[:HEAD_LINES]
     lines, folded = [line.decode(errors="replace") for line in head], set(map(fold, known))
     found = {s: place for s in SEPARATORS if (place := _find_header(_split(lines, s), folded))}
+    if not found and (headed := _with_header(content, lines)):
+        return replace(_text_sheet(headed, known), first_line=1)
     if not found:
         raise NoTable(
             f"no header row with a time column and readings under it in the first {HEAD_LINES} lines; {NAME_THEM}"
@@ -127,7 +142,8 @@ def _text_sheet(content: bytes, known: Collection[str]) -> Sheet:
             )
         return cells.drop(names[-1])
 
-    return Sheet([*map(from_text, header)], load, body.count(b"\n"), row + 2, units, "\n".join(lines[:row]))
+    title, above = "\n".join(lines[:row]), _split(lines[:row], separator)
+    return Sheet([*map(from_text, header)], load, body.count(b"\n"), row + 2, units, title, above)
 
 
 def read_sheet(table: bytes | pl.LazyFrame, known: Collection[str]) -> Sheet:

@@ -5,17 +5,17 @@ import re
 import shutil
 import tempfile
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bs4.dammit import UnicodeDammit
+import ftfy
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from stillwell.errors import BadInput
 
-ENCODINGS = ["utf-8", "windows-1252"]  # in turn, unless a byte order mark says which
 SEPARATORS = (",", ";", "\t", "|")
 LARGEST_SETTINGS = 256 * 2**20  # bytes in a model or bundle file
 LARGEST_TOML = 16 * 2**20
@@ -76,7 +76,7 @@ def read_bytes(path: Path, largest: int = LARGEST_SETTINGS) -> bytes:
 
 def decoded(content: bytes) -> str:
     """Text as Windows, a Mac or a spreadsheet saved it."""
-    return UnicodeDammit(content, user_encodings=ENCODINGS).unicode_markup or ""
+    return ftfy.guess_bytes(content)[0].removeprefix("\ufeff")
 
 
 def lines_of(text: str) -> str:
@@ -101,11 +101,21 @@ def read_json(path: Path, schema: type[Schema]) -> Schema:
         return schema.model_validate_json(read_text(path))
 
 
+def _lookalike(text: str, fault: str) -> str:
+    """Names the character at which TOML failed, if that is not in ASCII, as it may look like one that is."""
+    place = re.search(r"line (\d+), column (\d+)", fault)
+    letter = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if letter.isascii() else f": that is a {unicodedata.name(letter, 'strange character').lower()}; retype it"
+
+
 def parse_toml(path: Path) -> dict[str, Any]:
     with blaming(path):
         if DEEP_KEY.search(text := read_text(path, LARGEST_TOML)):
             raise ValueError("nested too deeply")
-        return tomllib.loads(text)
+        try:
+            return tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            raise ValueError(f"{error}{_lookalike(text, str(error))}") from error
 
 
 def read_toml(path: Path, schema: type[Schema]) -> Schema:

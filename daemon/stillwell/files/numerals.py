@@ -17,13 +17,15 @@ SURE, GROUPED = (
     )
 )
 UNSURE, DECORATION = re.compile(r"[+-]?\d{1,3},\d{3}$"), re.compile("[\\s'\u2019=\"]")
+ACCOUNTING = re.compile(r"^(?:\((\d[\d.,]*)\)|(\d[\d.,]*)-)$")  # a negative number
 WORDS = STATES | {"yes": 1.0, "no": 0.0, "wahr": 1.0, "falsch": 0.0, "ein": 1.0, "aus": 0.0}
 MEASURE = re.compile(
     r"([+\u2212-]?[.,]?\d[\d.,'\s]*?(?:e[+-]?\d+)?)\s*((?!e[+-]?\d)(?:[^\W\d_]|[%°])[^,;]{0,15})", re.I
 )
 BASE = (
     r"(?:[kmcμµuhdn]?(?:m[23]?|l|g|w|wh|va|var|v|a|pa|bar[ag]?|s|hz|mol|j)|psi[ag]?|ft[23]?|in|gal|gp[mhd]|mg[dl]|cfs|lps"
-    r"|mld|af|rpm|ntu|ph|pp[mb]|min|hr?|d|day|sec|t|lbs?|mwc|mws|mh2o|maod|%|(?:°|deg ?)[cf]?|[cfk]|1)"
+    r"|mld|af|rpm|ntu|ph|pp[mb]|min|hr?|d|day|sec|t|lbs?|mwc|mws|mh2o|mmhg|inhg|volts?|amps?"
+    r"|maod|%|(?:°|deg ?)[cf]?|[cfk]|1)"
 )
 UNIT = re.compile(rf"(?i)(?!1$){BASE}(?: ?/ ?{BASE})*")
 
@@ -33,7 +35,8 @@ class Ambiguous(ValueError):
 
 
 def _tidy(cell: str) -> str:
-    return DECORATION.sub("", normalize("NFKC", cell).lower()).replace("\u2212", "-")
+    text = DECORATION.sub("", normalize("NFKC", cell).lower()).replace("\u2212", "-")
+    return ACCOUNTING.sub(r"-\1\2", text)
 
 
 def is_unit(text: str) -> bool:

@@ -34,6 +34,7 @@ def _check(arrays: dict[str, Any], model: LearnedModel) -> None:
         "zero",
         "origin",
         "flattest",
+        "slack",
         "noise",
         "resolution",
         "is_status",

@@ -1,8 +1,6 @@
 """One table in every combination of an export's habits, and each kind of export that was once misread."""
 
-import csv
 import gzip
-import io
 import random
 import zipfile
 from datetime import UTC, datetime, timedelta, timezone
@@ -12,6 +10,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
+from export_files import saved, text, workbook
 from helpers import TANKS, refusal, stillwell
 from stillwell.errors import BadInput
 from stillwell.exports import containers, layouts
@@ -45,25 +44,6 @@ CODES = [
     ("0", "1"),
     ("1", "0"),
 ]
-
-
-def text(rows, separator=","):
-    csv.writer(out := io.StringIO(), delimiter=separator).writerows(rows)
-    return out.getvalue()
-
-
-def saved(folder, rows, name="export.csv"):
-    (folder / name).write_text(rows if isinstance(rows, str) else text(rows), encoding="utf-8")
-    return folder / name
-
-
-def workbook(path, **sheets):
-    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd hh:mm", "remove_timezone": True}) as book:
-        for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
-            for k, row in enumerate(rows):
-                sheet.write_row(k, 0, row)
-    return path
 
 
 def any_export(folder, rng):

@@ -6,6 +6,7 @@ from stillwell.errors import BadInput
 from stillwell.files.tables import as_text
 
 EXPECTED = {"L1": Meaning(role="sensor", unit="m³", min=0.5, max=1200, critical=True), "S1": Meaning(role="input")}
+SITE = 'name = "x"\nbundle = "b"\nmodbus.rtu.host = "h"\ntag_list = "tags.csv"'
 
 
 @pytest.mark.parametrize(
@@ -71,3 +72,23 @@ def test_one_odd_letter_survives_any_encoding(tmp_path, encoding, unit):
 
 def test_a_name_like_a_formula_stays_text():
     assert [as_text(name) for name in ("=1+1", "@x", "-L1", "L1")] == ["'=1+1", "'@x", "'-L1", "L1"]
+
+
+@pytest.mark.parametrize("address", ["30003", "30003.0", '"30,003"'])
+def test_an_address_as_a_spreadsheet_shows_it(tmp_path, address):
+    (tmp_path / "tags.csv").write_text(f"tag,device,modicon,type,min\nL1,rtu,{address},int16,n/a\n")
+    assert read_meanings(tmp_path / "tags.csv") == {"L1": Meaning()}
+    (tmp_path / "site.toml").write_text(SITE)
+    assert read_site(tmp_path / "site.toml").tags["L1"].address == 2
+
+
+def test_columns_that_are_passed_over_are_listed(tmp_path, caplog):
+    (tmp_path / "tags.csv").write_text("tag,role,importance\nL1,sensor,high\n")
+    read_meanings(tmp_path / "tags.csv")
+    assert "not used: importance" in caplog.text
+
+
+def test_a_space_that_is_none_is_named(tmp_path):
+    (tmp_path / "site.toml").write_text(SITE.replace(" =", "\u00a0=", 1), encoding="utf-8")
+    with pytest.raises(BadInput, match="no-break space"):
+        read_site(tmp_path / "site.toml")

@@ -28,6 +28,7 @@ from stillwell.detectors.learned.expectations import (
 )
 from stillwell.detectors.learned.memory import Memory, Singles
 from stillwell.detectors.learned.plausibility import flat_runs
+from stillwell.exports.compression import tolerance_of
 from stillwell_training.fit.terms import find_gate
 from stillwell_training.history.cleaning import Cleaned
 
@@ -81,12 +82,14 @@ def scales_of(history: Cleaned) -> Scales:
     told = np.nan_to_num(scaled).astype(np.float32)
     logs = stillness.runs(Memory(), told, told, ~np.isnan(scaled), noise.astype(np.float32))[0]
     still = np.array([logs.mean(axis=0), np.quantile(logs, 0.999, axis=0)])
+    slack = np.array(list(map(tolerance_of, values.T, history.resolution))) / span / 2
     zero = -centre / span
     origin = np.where((extremes[0] < zero) & (zero < extremes[1]), zero, extremes[0])
     single = np.float32
     return Scales(
         centre, span, extremes.astype(single), zero.astype(single), origin.astype(single), noise.astype(single),
-        resolution.astype(single), still, flat_runs(Memory(), scaled, noise).max(axis=0), is_status, moves,
+        resolution.astype(single), still, flat_runs(Memory(), scaled, noise).max(axis=0), slack.astype(single),
+        is_status, moves,
     )  # fmt: skip
 
 

@@ -11,18 +11,20 @@ from stillwell.config.tag_list import Meaning
 from stillwell.core.model import Floats, Indices, Mask
 from stillwell.core.values import LARGEST_READING
 from stillwell.errors import listing
+from stillwell.exports.compression import tolerance_of
 from stillwell.exports.grid import History
 from stillwell.exports.series import canonical
 from stillwell.storage.logbook import Period
 from stillwell.storage.model_file import check_name
 from stillwell.storage.relations_file import MOST_TAGS
 from stillwell.units import DAY_S
-from stillwell_training.history.roles import counts_up, is_setting, may_be_setting, two_values
+from stillwell_training.history.roles import counts_up, is_setting, may_be_setting, states_of, two_values
 
 FEWEST_SAMPLES = 300
 LEAST_PRESENT = 0.5  # share of the samples since its first in which a tag must have a value
 MOST_VALUES, MOST_ROWS, BLOCKS = 4_000_000, 40_000, 12  # a longer history gives this many evenly spread blocks
 MOST_WHOLE, MOST_ZONED_VALUES = 150, 40_000_000  # tags that are learned as one; for a plant with more
+SLOWEST = 24  # samples between a tag's readings, beyond which it is left out
 LONGEST_GAP = 8  # samples, to which longer gaps are cut
 SAME_CHANGE_S = 3 * DAY_S
 LIVE_STEP, FEWEST_STEPS = 0.01, 4  # two decimals, or three digits of a number under 1; the steps in a usable span
@@ -130,11 +132,17 @@ def _clean(column: Floats, meaning: Meaning, levels: tuple[float, float] | None)
     return int(bad.sum())
 
 
-def _looks_compressed(column: Floats, step: float) -> bool:
-    """Points on straight, sloping lines are what a historian makes up between those that it stored."""
-    slope, bend = np.abs(np.diff(column))[1:], np.abs(np.diff(column, 2))
-    sloping = slope > 20 * step
-    return bool(sloping.sum() > 50 and (bend[sloping] <= 2 * step + 1e-4 * slope[sloping]).mean() > 0.5)
+def _every(known: Mask) -> int:
+    """The samples from one reading to the next, of a tag that is logged regularly but less often than the rest."""
+    gaps = np.diff(np.flatnonzero(known))
+    usual = int(np.median(gaps)) if len(gaps) >= FEWEST_SAMPLES / 2 else 1
+    return usual if usual <= SLOWEST and np.mean(gaps == usual if len(gaps) else 0) > 0.8 else 1
+
+
+def mostly_read(values: Floats) -> Mask:
+    """The samples that have over half of the readings that a usual one has."""
+    counts = np.count_nonzero(~np.isnan(values), axis=1)
+    return np.asarray(counts > np.median(counts[counts > 0]) / 2 if counts.any() else counts > 0)
 
 
 def most_rows(tags: int) -> int:
@@ -144,7 +152,7 @@ def most_rows(tags: int) -> int:
 
 def usable(values: Floats, times: Floats) -> tuple[Floats, Floats]:
     """Less long gaps, and thinned if there is more than learning needs."""
-    (rows,) = (np.isnan(values).mean(axis=1) < 0.5).nonzero()
+    (rows,) = mostly_read(values).nonzero()
     if len(rows) < FEWEST_SAMPLES:
         raise ValueError(f"has {len(rows)} usable samples, and learning needs at least {FEWEST_SAMPLES}")
     most = most_rows(values.shape[1]) // BLOCKS
@@ -164,9 +172,9 @@ def clean(
         raise ValueError(f"has {count:,} tags, and the limit is {MOST_TAGS:,}; split it into sites, or ignore some")
     totals = [
         tag
-        for tag, meaning, column in zip(tags, meant, values.T, strict=True)
+        for tag, meaning, column, step in zip(tags, meant, values.T, history.resolution, strict=True)
         if meaning.totalizer
-        or (meaning.totalizer is None and not (meaning.role or meaning.critical) and counts_up(column))
+        or (meaning.totalizer is None and not (meaning.role or meaning.critical) and counts_up(column, step))
     ]
     history = history.with_rates(totals)
     values[within(history.times, excluded)] = np.nan
@@ -177,9 +185,18 @@ def clean(
         if meaning.role == "ignore":
             continue
         levels = None if meaning.role == "sensor" or tag in history.totalizers else two_values(column)
+        states = states_of(column, levels)
+        if levels and len(states) > 2:  # the others are not used, but are no fault
+            ends = {"min": states.min(), "max": states.max()}
+            meant[k] = meaning = meaning.model_copy(
+                update=ends | meaning.model_dump(include={*ends}, exclude_none=True)
+            )
+            column[np.isin(column, np.setdiff1d(states, levels))] = np.nan
         bad, known = _clean(column, meaning, levels), ~np.isnan(column)
-        present = known.sum() / max(samples[known.argmax() * (known.sum() >= FEWEST_SAMPLES)], 1)  # it may be a new tag
-        setting = not (meaning.role or meaning.critical or levels or tag in history.totalizers) and is_setting(column)
+        since = samples[known.argmax() * (known.sum() >= FEWEST_SAMPLES)]  # it may be a new tag
+        present = min(known.sum() * _every(known) / max(since, 1), 1)
+        setting = not (meaning.role or meaning.critical or levels or tag in history.totalizers)
+        setting = setting and (len(states) > 2 or is_setting(column))
         if present < LEAST_PRESENT and (meaning.role or meaning.critical):
             raise ValueError(
                 f"{tag} has a usable value in only {present:.0%} of the samples; check its range, or ignore it"
@@ -219,9 +236,8 @@ def clean(
                     tag,
                 ),
                 (
-                    not (levels or setting)
-                    and (tag in history.held or _looks_compressed(column, history.resolution[k])),
-                    "Compressed, so live data will be noisier than the model expects; export raw values",
+                    not (levels or setting) and (tag in history.held or tolerance_of(column, history.resolution[k])),
+                    "Compressed, so they are checked less closely, and live data is noisier; export raw values",
                     tag,
                 ),
             ):

@@ -7,7 +7,7 @@ import numpy as np
 from stillwell.core.model import Floats, Indices
 from stillwell.storage.archived import Past
 from stillwell.storage.learned_from import LearnedFrom
-from stillwell_training.history.cleaning import BLOCKS, LONGEST_GAP
+from stillwell_training.history.cleaning import BLOCKS, LONGEST_GAP, mostly_read
 
 # Of what learning takes: the least that goes to the first bundle's history, to that of later ones, and to the archive.
 SHARES = np.array([0.25, 0.25, 0.5])
@@ -61,7 +61,7 @@ def joined(past: Past, earlier: LearnedFrom | None, most: int) -> Joined:
         values = np.vstack([values, earlier.columns(past.tags)[apart]])
         periods = np.append(periods, periods[-1] + LONGEST_GAP + np.flatnonzero(apart))
     is_earlier, order = np.arange(len(times)) >= len(past.times), np.argsort(times, kind="stable")
-    order = order[np.isnan(values).mean(axis=1)[order] < 0.5]
+    order = order[mostly_read(values)[order]]
     ages = np.where(times <= first_until(earlier), 0, np.where(is_earlier, 1, 2))[order]
     quotas = _quotas(np.bincount(ages, minlength=len(SHARES)), SHARES, most)
     rows = np.concatenate([_thinned(order[ages == age], times, quota) for age, quota in enumerate(quotas)])

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from stillwell.core.model import Floats
+from stillwell.exports.compression import corners_of
 from stillwell.files.tables import held_runs
 
 HELD, JUMP = 8, 0.04  # a setting stays for so many samples, and then moves by so much of its range, at the median
@@ -12,6 +13,7 @@ FULL_SCALES, AT_FULL = (
     (1, 50, 60, 100),
     0.05,
 )  # of a drive or a valve, and the share of the time that it may spend there
+MOST_STATES, LARGEST_CODE, RECURRING = 4, 4, 3  # of a valve; the samples from which a rare state is one
 SETTING = re.compile(
     r"speed|rpm|hz|freq|vfd|vsd|position|opening|set.?point|(?<![a-z])(sp|spd|pos|cmd)(?![a-z])", re.IGNORECASE
 )
@@ -27,8 +29,25 @@ def two_values(column: Floats) -> tuple[float, float] | None:
     return (low, high) if counts[order[2:]].sum() < min(counts[order[1]] / 10, counts.sum() / 200) else None
 
 
-def counts_up(column: Floats) -> bool:
+def states_of(column: Floats, levels: tuple[float, float] | None) -> Floats:
+    """The whole numbers that a valve or a pump reports, such as shut, open and travelling. None for any other tag.
+
+    Beside a status's two `levels`, one that is rare counts only if it recurs, and is near them as no error code is.
+    """
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    if levels:
+        is_near = np.abs(values - np.mean(levels)) <= MOST_STATES * (levels[1] - levels[0])
+        values = values[is_near & (counts >= RECURRING)]
+    elif np.count_nonzero(np.diff(column) == 0) < len(column) / 2:
+        return values[:0]
+    is_coded = len(values) <= MOST_STATES and (values % 1 == 0).all() and np.abs(values).max(initial=0) <= LARGEST_CODE
+    return values if is_coded or levels else values[:0]
+
+
+def counts_up(column: Floats, step: float = 0) -> bool:
     """It falls seldom, or a little more often and right back, as a total that is reset each day does."""
+    if (corners := corners_of(column, step)) is not None:  # a line that a historian made up rises only once
+        column = column[corners]
     y = column[np.abs(column) > 0]
     steps, resets = np.diff(y), (y[1:] < y[:-1] / 10) & (y[:-1] > 0)
     return bool((steps > 0).sum() > max(50 * (steps < 0).sum() - 30 * resets.sum(), 20))

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stillwell.commands.probe.lines import Offer
+from stillwell.config.tag_list import FOUND_AS
 from stillwell.errors import listing
 from stillwell.files.access import staging
 from stillwell.files.tables import as_text
 
-COLUMNS = ("tag", "device", "node", "sparkplug", "metric", "totalizer", "found_as")
+COLUMNS = ("tag", "device", "node", "sparkplug", "metric", "totalizer", FOUND_AS)
 MOST_CHOICES = 20
 VALUE_WORDS = ("value", "pv", "cv", "val")  # a last part that only says which of an object's variables is meant
 
@@ -57,7 +58,7 @@ def write_list(path: Path, tags: Sequence[str], totalizers: Sequence[str], offer
         out = csv.DictWriter(file, COLUMNS)
         out.writeheader()
         for tag, offer in rows:
-            cells = {"tag": tag, "totalizer": "yes" * (tag.lstrip("#") in totalizers), "found_as": offer.paths[0]}
+            cells = {"tag": tag, "totalizer": "yes" * (tag.lstrip("#") in totalizers), FOUND_AS: offer.paths[0]}
             out.writerow({key: as_text(cell) for key, cell in (cells | offer.keys).items()})
     text = f"{path}: {len(tags) - len(unsure)} of {len(tags)} tags are matched, among {len(offers)} on offer."
     if unsure:

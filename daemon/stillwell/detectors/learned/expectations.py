@@ -81,6 +81,7 @@ class Scales:
     resolution: Singles
     stillness: Singles  # (2, tags): the mean and the most of the log of the samples for which it kept within its noise
     flattest: Singles  # the most samples for which it moved, but by far less than its noise
+    slack: Singles  # the sd by which real readings differed from a history that was compressed
     is_status: Mask
     moves: Mask  # it did in the history
 
@@ -91,9 +92,9 @@ class Scales:
         return np.asarray(((values - self.centre) / self.span).clip(-FARTHEST, FARTHEST), np.float32)
 
     def rounding(self, variance: Floats) -> Singles:
-        """The sd that each reading has from being coarser than it was in the history."""
+        """The sd that each reading has from being coarser than it was in the history, or less smoothed."""
         excess = variance / self.span**2 - 2 * self.resolution.astype(float) ** 2 / 12
-        return np.asarray(np.sqrt(np.maximum(excess, 0)) * ~self.is_status, np.float32)
+        return np.asarray(np.sqrt(np.maximum(excess, 0) + self.slack**2) * ~self.is_status, np.float32)
 
     def terms(self, memory: Memory, name: str, own: Singles, others: Singles, pairs: Indices) -> Singles:
         """(samples, Columns). A tag enters its own regressions as `own`, and the rest as `others`."""

@@ -73,8 +73,7 @@ class Lookout:
     def look(self, memory: Memory, values: Floats, status: Codes, variance: Floats, dropped: Mask) -> Outlook:
         scales = self._scales
         readings = scales.scaled(values)
-        faulty = self._plausibility.faulty(memory, values, readings)
-        status = np.where(status == 0, np.where(faulty, Status.FAULT.value, np.isnan(values)), status).astype(np.int8)
+        status = np.where(status == 0, self._plausibility.judge(memory, values, readings), status)
         present = status == Status.OK.value
         values, readings = np.where(present, values, np.nan), np.where(present, readings, np.nan)
         kept, rounding = present & ~dropped, self._rounding(variance)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stillwell.core.model import Floats, Mask
-from stillwell.core.values import LARGEST_READING
+from stillwell.core.model import Floats, some
+from stillwell.core.values import LARGEST_READING, Codes, Status
 from stillwell.detectors.learned.expectations import Scales
 from stillwell.detectors.learned.memory import Memory, Singles
 
@@ -31,11 +31,12 @@ class Plausibility:
             scales.moves, GROSS * np.maximum(high - low, scales.span) + np.abs(scales.centre), LARGEST_READING
         )
         self._low, self._high = np.maximum(limits[0], low - reach), np.minimum(limits[1], high + reach)
+        self._has_range = np.isfinite(limits).all(axis=0)
         self._levels = np.where(scales.is_status, [scales.centre, scales.centre + scales.span], np.nan)
         self._lowest = np.where(scales.moves & (low > UNREACHABLE * (high - low)), low, np.nan)
 
-    def faulty(self, memory: Memory, values: Floats, readings: Singles) -> Mask:
-        """Of a block of samples, which are also given scaled."""
+    def judge(self, memory: Memory, values: Floats, readings: Singles) -> Codes:
+        """The status of each reading in a block of samples, which are also given scaled."""
         third = np.abs(values[:, None] - self._levels).min(axis=1) > 1e-9 * np.abs(values)
         zero, present = np.abs(values) < DEAD * self._lowest, ~np.isnan(values)
         low, high = self._scales.extremes
@@ -44,4 +45,8 @@ class Plausibility:
         usual = memory.latest("plausibility.usual", values > self._lowest / 2, present & (~zero | stopped), True)
         flat = flat_runs(memory, readings, self._scales.noise) > self._flattest
         flat &= (readings > low + EDGE) & (readings < high - EDGE)
-        return np.asarray(third | flat | (zero & usual) | (values < self._low) | (values > self._high))
+        is_state = third & self._has_range & (values % 1 == 0) if some(third) else third  # as a valve's travelling is
+        faulty = (third & ~is_state) | flat | (zero & usual) | (values < self._low) | (values > self._high)
+        return np.where(faulty, Status.FAULT.value, np.where(is_state, Status.UNCERTAIN.value, ~present)).astype(
+            np.int8
+        )
