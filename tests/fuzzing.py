@@ -150,7 +150,7 @@ def registers(folder):
 
 def recordings(folder):
     """They are replayed too. The arrays' data is left as it is, or nearly every change would land in that."""
-    cases = []
+    cases, path = [], folder / "incident.json"
     for name, values in (("tanks", None), ("town", waterworks.town(30))):
         bundle = read_bundle(ROOT / "tests/released/second" / name)
         detector = load_detector(bundle)
@@ -164,12 +164,14 @@ def recordings(folder):
                 Recording(bundle.sha256, detector.rule, bundle.model.tags, detector.snapshot(), samples[:3])
             )
         data = re.findall(rb'"[\w+/=]{60,}"', content := _shortened(content))
+        path.write_bytes(content)  # once as it is, so that no trial waits for the kernels to compile
+        replay(bundle, None, [path], folder / "out", Options(), False, None, lambda _: None)
         cases.append((bundle, re.sub(rb'"[\w+/=]{60,}"', b"@", content), data))
 
     def trial(rng):
         bundle, outline, data = rng.choice(cases)
         rest = iter(data)
-        (path := folder / "incident.json").write_bytes(re.sub(b"@", lambda _: next(rest, b"0"), spoilt(outline, rng)))
+        path.write_bytes(re.sub(b"@", lambda _: next(rest, b"0"), spoilt(outline, rng)))
         with suppress(BadInput):
             replay(bundle, None, [path], folder / "out", Options(), False, None, lambda _: None)
 
