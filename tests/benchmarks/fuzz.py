@@ -14,6 +14,8 @@ import traceback
 from itertools import count
 from pathlib import Path
 
+from polars.exceptions import PanicException
+
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from fuzzing import TARGETS
@@ -40,7 +42,7 @@ def fuzz(name, seconds, folder):
         signal.setitimer(signal.ITIMER_VIRTUAL, HANG_S)
         try:
             trial(random.Random(seed))
-        except (Exception, Hang) as error:
+        except (Exception, Hang, PanicException) as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             if (kind := (type(error), place.filename, place.lineno)) not in failures:
                 failures.add(kind)

@@ -3,7 +3,6 @@
 import base64
 import dataclasses
 import json
-import math
 from collections.abc import Iterator
 from enum import Enum
 from pathlib import Path
@@ -26,6 +25,7 @@ from stillwell.files.access import blaming, read_bytes
 
 FORMAT = 3  # raise it, with a migration, when a field of any type below changes
 LARGEST_RECORDING = 2**31  # bytes
+LAST_TIME = 253_402_300_800  # the end of the year 9999, after which no date can be written
 DTYPES = {dtype.str: dtype for dtype in (*map(np.dtype, ("<f8", "<f4", "|b1", "|i1", "<i8")), SLOT, LATCH, RUN, HELD)}
 
 
@@ -117,7 +117,7 @@ def _checked(recording: Recording) -> Recording:
     wanted = [(np.dtype(kind), (len(recording.tags),)) for kind in (float, np.int8, float)]
     for sample in recording.samples:
         found = [(each.dtype, each.shape) for each in (sample.values, sample.status, sample.variance)]
-        if found != wanted or not abs(sample.time) < math.inf:
+        if found != wanted or not 0 <= sample.time < LAST_TIME:
             raise ValueError("a sample does not fit the tags")
     return recording
 

@@ -1,3 +1,4 @@
+import json
 import sqlite3
 from contextlib import closing
 
@@ -6,6 +7,7 @@ import pytest
 
 from helpers import FLIPS, eventually, flipped, judge, refusal, stillwell, tanks_run
 from stillwell.core.pruning import Rule
+from stillwell.core.values import Sample
 from stillwell.errors import BadInput, Unavailable
 from stillwell.outputs.journal import Journal
 from stillwell.storage.detectors import load_detector
@@ -200,5 +202,14 @@ def test_a_stored_memory_goes_on_exactly_as_the_original(detector, bundle):
 
 @pytest.mark.parametrize("content", [b"", b"[]", b'{"format": 1, "arrays": [], "recording": {"eval": ["1"]}}'])
 def test_other_json_is_not_a_recording(content):
+    with pytest.raises(ValueError, match="not an incident"):
+        parse_recording(content)
+
+
+@pytest.mark.parametrize("moment", [1e15, -1e15, float("inf")])
+def test_a_recording_whose_time_is_no_date_is_refused(moment):
+    sample = Sample(moment, np.zeros(1), np.zeros(1, np.int8), np.zeros(1))
+    content = recording_json(Recording("", next(iter(Rule)), ("a",), (), [sample]))
+    parse_recording(content.replace(json.dumps(moment).encode(), b"1e9"))
     with pytest.raises(ValueError, match="not an incident"):
         parse_recording(content)
