@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from bisect import bisect
 from collections import Counter
 from contextlib import ExitStack
 
@@ -53,6 +54,7 @@ class Node(threading.Thread):
     def __init__(self, address, honest, rng):
         super().__init__(daemon=True)
         self.honest, self.origin, self._rng = honest, int(time.time() / PERIOD_S), rng
+        self.played = []  # when it got to each row, which is late if this process was busy
         self.lying = self.garbling = self.losing = self.stopping = False
         self._unborn, self._seq, self._births, self._sent, self._held = True, 0, 0, {}, None
         self._client = Client(CallbackAPIVersion.VERSION2)
@@ -78,6 +80,7 @@ class Node(threading.Thread):
     def run(self):
         for row in range(1, len(self.honest)):
             time.sleep(max((self.origin + row) * PERIOD_S - time.time(), 0))
+            self.played.append(time.time())
             messages, chance = [self._message(row)], self._rng.random() if self.garbling else 1
             if self.stopping:
                 break
@@ -171,7 +174,8 @@ class Chaos(ExitStack):
         eventually(lambda: self._check_stores(0) or len(self._samples) > 50)
         with (self._state / name).open("r+b") as file:
             content = np.frombuffer(file.read(), np.uint8)
-            file.seek(place := self.rng.choice(np.setdiff1d(np.flatnonzero(content), [63]).tolist()))
+            places = np.flatnonzero(content)
+            file.seek(place := int(self.rng.choice(places[places != 63])))
             file.write(bytes([content[place] ^ 1 << self.rng.randrange(8)]))
         self._check_stores(8 * (name == ARCHIVE))
         if name == JOURNAL or self.rng.random() < 0.5:  # or a second flip might meet an event's only sound copy
@@ -212,7 +216,7 @@ class Chaos(ExitStack):
         estimates, sensors = self.heard.messages["estimate"], self.model.sensors
         columns = [waterworks.TOWN.index(tag) for tag in sensors]
         for message in [estimates.pop(0) for _ in range(len(estimates))]:
-            row = round(self._true_time(message) / PERIOD_S) - self.node.origin
+            row = bisect(self.node.played, self._true_time(message))
             honest = self.node.honest[max(row - LATEST, 0) : row + 2, columns]
             for tag, true, span in zip(sensors, honest.T, self.model.span, strict=True):
                 if (told := message["sensors"][tag])["quality"] == "good":

@@ -18,9 +18,9 @@ groups:
         annotations:
           summary: >-
             {{ $labels.site }}: {{ $labels.tag }} disagrees with the rest. It reads
-            {{ with printf "stillwell_sensor_reading{instance=%q, sensor=%q}" $labels.instance $labels.tag | query }}
+            {{ with printf "last_over_time(stillwell_sensor_reading{instance=%q, sensor=%q}[1m])" $labels.instance $labels.tag | query }}
             {{- . | first | value | printf "%.5g" }}{{ else }}unknown{{ end }}, and
-            {{ with printf "stillwell_sensor_expected{instance=%q, sensor=%q}" $labels.instance $labels.tag | query }}
+            {{ with printf "last_over_time(stillwell_sensor_expected{instance=%q, sensor=%q}[1m])" $labels.instance $labels.tag | query }}
             {{- . | first | value | printf "%.5g" }}{{ else }}unknown{{ end }} is expected.
           page: &page "{{ with $labels.url }}{{ . }}{{ else }}http://{{ $labels.instance }}/incident/{{ $labels.incident }}{{ end }}"
 
@@ -30,9 +30,9 @@ groups:
         annotations:
           summary: >-
             {{ $labels.site }}: {{ $labels.tag }} reads
-            {{ with printf "stillwell_display_field{instance=%q, tag=%q}" $labels.instance $labels.tag | query }}
+            {{ with printf "last_over_time(stillwell_display_field{instance=%q, tag=%q}[1m])" $labels.instance $labels.tag | query }}
             {{- . | first | value | printf "%.5g" }}{{ else }}unknown{{ end }}, but the HMI shows
-            {{ with printf "stillwell_display_shown{instance=%q, tag=%q}" $labels.instance $labels.tag | query }}
+            {{ with printf "last_over_time(stillwell_display_shown{instance=%q, tag=%q}[1m])" $labels.instance $labels.tag | query }}
             {{- . | first | value | printf "%.5g" }}{{ else }}unknown{{ end }}.
           page: *page
 

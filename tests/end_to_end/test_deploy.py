@@ -39,7 +39,7 @@ def test_every_query_has_data_and_an_attack_becomes_one_message_that_names_its_s
     queries = [target["expr"] for panel in board["panels"] for target in panel["targets"]]
     queries += [re.fullmatch(r"label_values\((.*), \w+\)", v["query"])[1] for v in board["templating"]["list"][1:]]
     rules = (DEPLOY / "prometheus/rules.yml").read_text()
-    queries += re.findall(r"(?:stillwell[_:][\w:]+|up)(?:\{[^}]*\})?(?= *[=>[])", rules)
+    queries += [x for x in re.findall(r"(?:stillwell[_:][\w:]+|up)(?:\{[^}]*\})?(?= *[=>[])", rules) if "%q" not in x]
     queries = [re.sub(r"(?<=standing){alarm.*}", "", query) for query in queries if "certificate" not in query]
     assert len(queries) >= 30
 
