@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stillwell.core.model import Floats, Indices, Mask
+from stillwell.core.model import Floats, Indices
 
 FEWEST_POINTS = 30  # from which a tolerance can be told
 SKIPPING = 0.1  # the share of a tag's readings that must be followed by a gap, or lie on lines, for it to be compressed
@@ -18,8 +18,9 @@ def _misses(times: Floats | Indices, values: Floats) -> Floats:
 
 def skips(times: Indices, values: Floats, period: float) -> bool:
     """Whether an analogue tag often goes without a reading for some periods."""
-    is_analogue = len(np.unique(values[np.isfinite(values)])) > 2 or bool(np.nansum(np.abs(values) % 1))
-    return is_analogue and len(times) > 1 and bool(np.mean(np.diff(times) > 1.5 * period) > SKIPPING)
+    if not (len(times) > 1 and np.mean(np.diff(times) > 1.5 * period) > SKIPPING):
+        return False
+    return len(np.unique(values[np.isfinite(values)])) > 2 or bool(np.nansum(np.abs(values) % 1))
 
 
 def are_corners(times: Indices, values: Floats) -> bool | None:
@@ -36,21 +37,17 @@ def are_corners(times: Indices, values: Floats) -> bool | None:
     return bool(is_sparse and wanders and not has_deadband)
 
 
-def _on_lines(column: Floats, step: float) -> tuple[Mask, Floats]:
-    """The samples in the middle of a sloping line, and how much each of the others that slope is bent."""
-    slope, bend = np.abs(np.diff(column))[1:], np.abs(np.diff(column, 2))
-    is_straight = bend <= 2 * step + 1e-4 * slope
-    return is_straight & (slope > 10 * step), bend[~is_straight & (slope > 10 * step)]
-
-
 def corners_of(column: Floats, step: float) -> Indices | None:
     """The rows that were stored, if the others were made up on lines between them. `step` is the rounding."""
-    lined, bends = _on_lines(column, step)
+    slope, bend = np.abs(np.diff(column))[1:], np.abs(np.diff(column, 2))
+    most_bend, is_sloping = 2 * step + 1e-4 * slope, slope > 10 * step
+    is_straight = bend <= most_bend
+    lined, bends = is_straight & is_sloping, bend[~is_straight & is_sloping]
     count, usual_bend = np.count_nonzero(lined), np.median(bends) if len(bends) else np.inf
     # A smooth tag with little noise lies on lines too, but is then never bent by much.
     if count < 50 or count < SKIPPING * np.count_nonzero(~np.isnan(column)) or not usual_bend > 50 * step:
         return None
-    return np.flatnonzero(np.abs(np.diff(column, 2)) > 2 * step + 1e-4 * np.abs(np.diff(column))[1:]) + 1
+    return np.flatnonzero(bend > most_bend) + 1
 
 
 def tolerance_of(column: Floats, step: float) -> float:

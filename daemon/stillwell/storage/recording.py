@@ -22,10 +22,10 @@ from stillwell.detectors.given.explanation import Explanation
 from stillwell.detectors.given.scenes import HELD, Context
 from stillwell.detectors.given.slots import SLOT
 from stillwell.files.access import blaming, read_bytes
+from stillwell.units import LAST_TIME
 
 FORMAT = 3  # raise it, with a migration, when a field of any type below changes
 LARGEST_RECORDING = 2**31  # bytes
-LAST_TIME = 253_402_300_800  # the end of the year 9999, after which no date can be written
 DTYPES = {dtype.str: dtype for dtype in (*map(np.dtype, ("<f8", "<f4", "|b1", "|i1", "<i8")), SLOT, LATCH, RUN, HELD)}
 
 
