@@ -14,6 +14,7 @@ from helpers import judge, stillwell, tanks_run
 from shifts import DAY, Daemon
 from stillwell.storage.bundle import read_bundle
 from stillwell.storage.detectors import load_detector
+from stillwell.storage.recording import read_recording, recording_json
 
 RELEASED = Path(__file__).parents[1] / "released/second"
 
@@ -53,6 +54,15 @@ def test_a_recording_names_its_sensor(tmp_path, name, tag):
     recording = unpacked(f"{name}-incident.json", tmp_path)
     assert stillwell("replay", RELEASED / name, recording, "--out", tmp_path).exit_code == 0
     assert {row["suspects"] for row in rows(tmp_path / f"{name}-incident.csv")} == {"", tag}
+
+
+def test_a_recording_with_an_array_of_another_type_is_refused(tmp_path):
+    path = unpacked("tanks-incident.json", tmp_path)
+    recording = read_recording(path)
+    recording.memory.window = recording.memory.window.astype(np.float32)
+    path.write_bytes(recording_json(recording))
+    result = stillwell("replay", RELEASED / "tanks", path, "--out", tmp_path / "out")
+    assert (result.exit_code, "is damaged" in result.output) == (2, True)
 
 
 def test_an_archive_gives_back_every_reading_and_verdict(tmp_path):

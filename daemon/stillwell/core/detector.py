@@ -60,7 +60,7 @@ class Detector(ABC):
 
     @abstractmethod
     def resume(self, memory: object) -> None:
-        """Go on from a snapshot."""
+        """Go on from a snapshot. Raises ValueError if it is none."""
 
     @abstractmethod
     def why_named(self, verdict: Verdict, tag: str) -> Reasons:

@@ -14,7 +14,7 @@ from stillwell.core.model import Model
 from stillwell.core.values import Sample, Status
 from stillwell.errors import listing
 from stillwell.field.source import LEAST_SILENCE_S, Intake, Reading
-from stillwell.field.timeline import Timeline
+from stillwell.field.timeline import ON_TIME, Timeline
 from stillwell.files.totals import Totalizer
 from stillwell.units import HOUR_S
 
@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 
 NOTHING = (math.nan, Status.MISSING)
 
-ON_TIME = 0.05  # periods; a reading this near a sample's time is that sample's
 PATIENCE = 1.5  # times a tag's interval, after which its last reading is too old
 
 

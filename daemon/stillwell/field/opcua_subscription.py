@@ -11,10 +11,10 @@ from asyncua import Client, ua
 from stillwell.config.tags import OpcTag
 from stillwell.core.values import Status
 from stillwell.errors import listing
-from stillwell.field.assembler import ON_TIME
 from stillwell.field.opcua_credentials import Refused
 from stillwell.field.opcua_session import in_batches, node_id
 from stillwell.field.source import LEAST_SILENCE_S, Intake, Reading
+from stillwell.field.timeline import Stamps
 from stillwell.wire import payloads
 from stillwell.wire.messages import duration
 from stillwell.wire.quality import opc_ua
@@ -64,6 +64,7 @@ class Subscription:
         self._stamps: dict[str, tuple[float, float]] = {}  # each tag's last skew, and the server's time then
         self._heard_s, self._keep_alive_s, self._sequence = asyncio.get_running_loop().time(), 0.0, 0
         self._slowest_s, self._ended = 0.0, ""
+        self._clock = Stamps(intake.timeline, intake.wait)
 
     async def keep(self, client: Client) -> None:
         """Until it fails."""
@@ -156,8 +157,7 @@ class Subscription:
         self._heard_s, arrival = asyncio.get_running_loop().time(), intake.timeline.now()
         sent = seconds(message.PublishTime) or intake.timeline.time_of(arrival)
         intake.skews[self._name] = sent - intake.timeline.time_of(arrival)
-        position, period_s = intake.timeline.position_of(sent), intake.timeline.period_s
-        position = position if -intake.wait <= position - arrival <= ON_TIME else arrival  # else its clock is off
+        position, period_s = self._clock.place(sent, arrival), intake.timeline.period_s
         for notification in message.NotificationData or ():
             if isinstance(notification, ua.DataChangeNotification):
                 self._changed(notification.MonitoredItems or [], sent, position)

@@ -9,11 +9,12 @@ from typing import Self
 from stillwell.config.tags import SparkplugTag
 from stillwell.core.values import Status
 from stillwell.errors import listing
-from stillwell.field.assembler import ON_TIME, PATIENCE
+from stillwell.field.assembler import PATIENCE
 from stillwell.field.edge_node import EdgeNode, Key
 from stillwell.field.sequence import REORDER_S, Gap, Heard, Sequence
 from stillwell.field.source import LIVELY_POLLS, LIVELY_SENSORS, Intake, Reading
 from stillwell.field.subscription import OVERSIZED, Received, Subscriber
+from stillwell.field.timeline import ON_TIME, Stamps
 from stillwell.wire.sparkplug import HOST_STATES, LARGEST_PAYLOAD, NAMESPACE, decode, is_online, rebirth_request
 
 FIRST_ASK_S, LONGEST_ASK_S = 2.0, 60.0  # between requests for a rebirth
@@ -51,6 +52,7 @@ class SparkplugSource(Subscriber):
         self.nodes = defaultdict[str, EdgeNode](lambda: EdgeNode(self.max_skew_s))
         self.nodes |= {edge: EdgeNode(self.max_skew_s) for edge in self._devices}
         self._sequences = defaultdict[str, Sequence](Sequence)
+        self._stamps = defaultdict[str, Stamps](lambda: Stamps(intake.timeline, intake.wait + 1))
         self._offline = set[str]()  # host applications
         self._asking: dict[str, tuple[float, float]] = {}  # when each unborn node may next be asked, and the last pause
         self._look_at_s = self._now_s() + REORDER_S  # by when a node that is talking has been heard
@@ -172,8 +174,7 @@ class SparkplugSource(Subscriber):
         changed, arrival = node.hear(heard), heard.arrival_s / intake.timeline.period_s
         if time:
             intake.skews[edge] = time - heard.time
-        position = intake.timeline.position_of(time) if time else arrival
-        position = position if -intake.wait - 1 <= position - arrival <= ON_TIME else arrival
+        position = self._stamps[edge].place(time, arrival) if time else arrival
         moved = self._tell(edge, changed, position, time)
         if not heard.kind.endswith("DATA"):
             self._tell_absent(edge, heard.device)

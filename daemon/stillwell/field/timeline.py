@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+ON_TIME = 0.05  # periods; a reading this near a sample's time is that sample's
 STEADY_READINGS, STEADY_S = 3, 1.0  # for which a source must hold a new skew before it is believed
 
 
@@ -37,6 +38,23 @@ class Timeline:
 
     def position_of(self, time: float) -> float:
         return (time - self._step_s()) / self.period_s
+
+
+class Stamps:
+    """Places one source's messages by their timestamps, and if its clock is off, by the intervals between those.
+
+    By their arrivals, two messages would often fall in one sample and none in the next, which looks like a jolt.
+    """
+
+    def __init__(self, timeline: Timeline, latest: float) -> None:
+        """`latest` is the periods by which a message may be held up."""
+        self._timeline, self._latest, self._offset = timeline, latest, 0.0
+
+    def place(self, time: float, arrival: float) -> float:
+        stamp = self._timeline.position_of(time)
+        fitting = (each for each in (0.0, self._offset) if -self._latest <= stamp + each - arrival <= ON_TIME)
+        self._offset = next(fitting, arrival - stamp)
+        return stamp + self._offset
 
 
 @dataclass

@@ -129,7 +129,10 @@ class Watch:
         """From a memory of this bundle, unless a crash has left it older than the journal's alarms."""
         if not last or last.bundle_sha256 != self._layout.bundle_sha256 or isinstance(last.memory, tuple):
             return False
-        self._detector.resume(last.memory)
+        try:
+            self._detector.resume(last.memory)
+        except ValueError:
+            return False
         if not self._board.journal.recent:  # the journal has been lost, which must clear no alarm
             return True
         return not changes(tuple(each for each in self._announced if each.kind in DETECTED), self._detector.alarms)

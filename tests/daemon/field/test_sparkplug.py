@@ -407,3 +407,16 @@ def test_a_damaged_payload_costs_another_node_nothing(damage, kind):
         content = content[:at] + junk + content[at + 1 :]
     edge.hear(f"spBv1.0/g/{kind}/other", content)
     assert edge.sample()[:2] == [10, 20]
+
+
+@pytest.mark.parametrize("skew_s", [0, 3600, -86_400])
+def test_messages_keep_their_intervals_however_their_arrivals_jitter(skew_s):
+    edge, rng = Edge(), random.Random(0)
+    edge.birth(timestamp=int(1000 * (edge.wall + skew_s)))
+    edge.sample()
+    for count in range(40):
+        stamp, delay_s = int(1000 * (edge.wall + skew_s)), rng.choice([0.01, 0.2])
+        edge.now, edge.wall = edge.now + delay_s, edge.wall + delay_s
+        edge.say("NDATA", {"alias": 1, "int_value": count}, timestamp=stamp)
+        edge.now, edge.wall = edge.now - delay_s, edge.wall - delay_s
+        assert edge.sample() == [count, 20]

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from math import exp, log, nan, sqrt
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -47,8 +48,23 @@ class Memory:
     values: Floats  # the last scene's
     alarms: AlarmMemory
     lies: LieMemory
-    fit: float = 1
+    fit: float = 1.0
     dark: int = 0  # samples since any sensor was read
+
+
+def _is_like(given: Any, sound: Any) -> bool:
+    """Whether each part has the type that it should. For any other, kernels would be compiled afresh."""
+    if isinstance(sound, np.ndarray):
+        return isinstance(given, np.ndarray) and (given.dtype, given.ndim) == (sound.dtype, sound.ndim)
+    if isinstance(sound, float):
+        return isinstance(given, int | float)
+    if type(given) is not type(sound):
+        return False
+    if is_dataclass(sound):
+        return all(_is_like(getattr(given, each.name), getattr(sound, each.name)) for each in fields(sound))
+    if isinstance(sound, list):
+        return all(_is_like(each, sound[0]) for each in given)
+    return not isinstance(sound, tuple) or all(map(_is_like, given, sound))
 
 
 @kernel
@@ -116,7 +132,8 @@ class GivenDetector(Detector):
         return deepcopy(self.memory)
 
     def resume(self, memory: object) -> None:
-        assert isinstance(memory, Memory)
+        if not (isinstance(memory, Memory) and _is_like(memory, self.memory)):
+            raise ValueError("the memory is not of this kind of detector")
         self.memory = memory
 
     def why_named(self, verdict: Verdict, tag: str) -> Reasons:
