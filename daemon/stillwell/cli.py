@@ -238,19 +238,6 @@ def archive(site: Path, period: "Period", out: Path) -> None:
 
 
 @main.command()
-@click.argument("site", type=PATH)
-@period_options
-@click.option("--out", type=PATH, metavar="FILE.html", required=True, help="The page; a CSV goes beside it.")
-def health(site: Path, period: "Period", out: Path) -> None:
-    """Rank the instruments of the file SITE by drift, noise, stuck time and gaps, over four weeks or a period."""
-    from stillwell.commands.health import write_health
-    from stillwell.config.site import bundle_of, read_site
-
-    settings = read_site(site)
-    click.echo("\n".join(write_health(settings, bundle_of(site, settings), period, out)))
-
-
-@main.command()
 @click.argument("bundle", type=PATH)
 @click.argument("files", metavar="FILE...", type=PATH, nargs=-1, required=True)
 @click.option("--out", type=PATH, metavar="DIR", required=True, help="Gets one result, <stem>.csv, for each file.")

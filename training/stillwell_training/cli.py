@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stillwell.cli import PATH, history_options
+from stillwell.cli import PATH, history_options, period_options
 from stillwell.errors import BadInput, Unavailable
 from stillwell.exports.options import Options
 from stillwell.files.own import FileKind, check_free
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from stillwell.detectors.given.linear import LinearModel
+    from stillwell.storage.logbook import Period
     from stillwell_training.commands.bundling import Trained, Training
     from stillwell_training.fit.calibrating import Fitted
     from stillwell_training.fit.plans import Plan
@@ -116,6 +117,40 @@ def learn(files: tuple[Path, ...], site: Path | None, **given: Any) -> None:
 
     del given["period"], given["network"]
     learn_again(site, click.echo, **given)
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", type=PATH, nargs=-1, required=True)
+@click.option("--out", type=PATH, metavar="DIR", required=True, help="Gets the report, and three CSV files.")
+@click.option("--tags", type=PATH, help="A tag list: roles, units and ranges.")
+@click.option("--bundle", type=PATH, help="Judge by this, and not by what the files themselves teach.")
+@click.option("--period", type=POSITIVE, help="Seconds between samples. [default: the files' own]")
+@click.option("--fill", is_flag=True, help="Also estimate the readings in short gaps.")
+@history_options
+def audit(
+    files: tuple[Path, ...], out: Path, tags: Path | None, bundle: Path | None, period: float | None, fill: bool,
+    options: Options,
+) -> None:  # fmt: skip
+    """Find the faulty instruments in the exports FILE..., and hand back clean data."""
+    from stillwell.storage.bundle import read_bundle
+    from stillwell_training.commands.auditing import write_audit
+
+    if bundle and (tags or period):
+        raise click.UsageError("a bundle has its own tags and period, so give no --tags or --period with it")
+    click.echo("\n".join(write_audit(files, out, options, tags, read_bundle(bundle) if bundle else None, period, fill)))
+
+
+@click.command()
+@click.argument("site", type=PATH)
+@period_options
+@click.option("--out", type=PATH, metavar="FILE.html", required=True, help="The page; a CSV goes beside it.")
+def health(site: Path, period: "Period", out: Path) -> None:
+    """Audit the archive of the file SITE by its bundle, over four weeks or a period, and rank the instruments."""
+    from stillwell.config.site import bundle_of, read_site
+    from stillwell_training.commands.auditing import write_health
+
+    settings = read_site(site)
+    click.echo("\n".join(write_health(settings, bundle_of(site, settings), period, out)))
 
 
 @click.command()
@@ -218,10 +253,9 @@ def networks(out: Path, seed: int, effort: float, learned: bool) -> None:
     """Make the networks that ship with the package."""
     need("torch", "onnxscript")
     from stillwell.files.access import staging
-    from stillwell_training.commands.bundling import progress_bars
     from stillwell_training.networks.learned import package_localizer
     from stillwell_training.networks.pipeline import package_networks
-    from stillwell_training.workers import workers
+    from stillwell_training.workers import progress_bars, workers
 
     with staging(out) as scratch, workers() as pool, progress_bars() as progress:
         for name, content in (package_localizer if learned else package_networks)(seed, effort, pool, progress).items():

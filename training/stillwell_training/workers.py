@@ -1,16 +1,20 @@
-"""Worker processes, for the runs of the detector that learning and training need."""
+"""Worker processes, for the runs of the detector that learning and training need, and their progress."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing import active_children, get_context, parent_process
 from threading import Thread
+from typing import Any
 
 import scipy.linalg  # noqa: F401  The limit on threads holds only for libraries that are already loaded.
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from threadpoolctl import threadpool_limits
 
 MOST_WORKERS = 4
+Spread = Callable[..., Iterator[Any]]  # `map`, or that of a pool of workers
 
 
 @contextmanager
@@ -25,6 +29,10 @@ def workers() -> Iterator[Executor]:
             raise
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def progress_bars() -> Progress:
+    return Progress(TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn(), console=Console(stderr=True))
 
 
 def _start_worker() -> None:

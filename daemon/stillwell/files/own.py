@@ -16,6 +16,8 @@ class FileKind(Enum):
 
     RESULT = rb"time,alarm,quality,suspects,"
     READINGS = rb"time_*,[^\n]*\n\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z,"
+    FLAGS = rb"time_*,[^\n]*\n[^,]{24},(?:ok|missing|doubtful|replaced|removed|filled)\b"
+    FAULTS = rb"tag,start,end,kind,size,chance,witnesses"
     TRUTH = rb"time,attacked,"
     HEALTH = rb"tag,unit,need,action,"
     PAGE = rb"<!doctype html>\n.{,200}content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from pydantic import JsonValue
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import Progress
 from threadpoolctl import threadpool_limits
 
 from stillwell.config.tag_list import read_meanings
@@ -44,7 +43,7 @@ from stillwell_training.history.screening import learn_screened
 from stillwell_training.lessons.concealed import generated
 from stillwell_training.lessons.rehearsal import for_all_zones, protection, rehearse
 from stillwell_training.lessons.trials import Job, affordable, try_out, usual_bounds
-from stillwell_training.workers import workers
+from stillwell_training.workers import progress_bars, workers
 
 QUIET_SAMPLES, ATTACKED_SAMPLES, BOUND_SAMPLES = 24_000, 9600, 1000  # on which a given model is tried
 REHEARSED = 4  # zones of a large plant
@@ -107,10 +106,6 @@ def read_cleaned(
     plan = plan_of(engine.network, meters := [each for each in meters if each.tag in cleaned.tags])
     cleaned, note = with_model(cleaned, network, meters, seed)
     return cleaned, [*notes, note], {PLAN: plan.model_dump_json().encode()} if plan else {}
-
-
-def progress_bars() -> Progress:
-    return Progress(TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn(), console=Console(stderr=True))
 
 
 def _given(

@@ -16,12 +16,11 @@ from stillwell_sim.plants.epanet.engine import Engine, Orders
 from stillwell_sim.plants.epanet.meters import Instruments, Meter, meter
 from stillwell_sim.plants.epanet.network import Network
 from stillwell_sim.plants.epanet.town import meters_of
-from stillwell_training.commands.bundling import progress_bars
 from stillwell_training.fit.calibrating import calibrate
 from stillwell_training.fit.learning import fit_whole
 from stillwell_training.history.cleaning import Cleaned, clean
 from stillwell_training.lessons.rehearsal import protection
-from stillwell_training.workers import workers
+from stillwell_training.workers import progress_bars, workers
 
 SAMPLES, MOST_CANDIDATES = 4000, 1500
 SLOW = 8  # samples over which a lie shows

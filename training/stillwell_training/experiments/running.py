@@ -17,10 +17,9 @@ from stillwell.files.tables import aligned
 from stillwell.reports.html import cell_text
 from stillwell.reports.page import Section, write_page
 from stillwell.storage.bundle import Bundle
-from stillwell_training.commands.bundling import progress_bars
 from stillwell_training.history.cleaning import usable
 from stillwell_training.lessons.sources import Simulation, Source, split
-from stillwell_training.workers import workers
+from stillwell_training.workers import progress_bars, workers
 
 
 class Runs(NamedTuple):

@@ -4,7 +4,7 @@ Every stretch is judged by regressions that were fitted without it, and by a net
 """
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.resources import files
@@ -33,6 +33,7 @@ from stillwell_training.history.cleaning import Cleaned
 from stillwell_training.lessons.examples import Examples, examples_of, falsified, views
 from stillwell_training.lessons.lies import SIZES, Forgery
 from stillwell_training.lessons.troubles import Lesson
+from stillwell_training.workers import Spread
 
 EXAMPLES = "examples.npz"  # some of those that the shipped localizer learned from
 LESSON_READINGS, SAMPLE_COST, MOST_PASSES = 12_000_000, 50, 24  # that lessons may hold; a sample costs so many more
@@ -44,7 +45,6 @@ SPARED = 0.14  # of the lies that this names, which are given up for a margin. I
 RELIABLY, UNCHECKED = 0.8, 0.8  # the share of the lies of a size that must be named; the spans from which it is no use
 TOLERATED = 1.5  # times the history's largest error, from which one of USUAL_TAGS relations is broken once a month
 TAIL_INDEX = 10  # an error that is x times as large is x to this power times as rare
-Spread = Callable[..., Iterator[Any]]  # `map`, or that of a pool of workers
 Concealing = Callable[[Lesson, np.random.Generator], list[Forgery]]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -30,7 +31,9 @@ from stillwell.detectors.learned.memory import Memory, Singles
 from stillwell.detectors.learned.plausibility import flat_runs
 from stillwell.exports.compression import tolerance_of
 from stillwell_training.fit.terms import find_gate
+from stillwell_training.fit.zoning import Pool
 from stillwell_training.history.cleaning import Cleaned
+from stillwell_training.workers import Spread
 
 FOLDS = 5  # blocks of time; each is predicted from the others
 MOST_TERMS, PATIENCE = 12, 2  # and those that are tried in vain, as some help only in pairs
@@ -58,7 +61,8 @@ def filled(values: Floats) -> Floats:
     return np.column_stack(lines)
 
 
-def _noise(readings: Floats) -> float:
+def noise_of(readings: Floats) -> float:
+    """The sd of their white noise, from their second differences."""
     return float(np.quantile(np.abs(np.diff(readings, 2)), 0.68)) / 6**0.5 if len(readings) > 2 else 0
 
 
@@ -73,7 +77,7 @@ def scales_of(history: Cleaned) -> Scales:
         centre[k], span[k] = history.statuses[history.tags[k]][0], np.ptp(history.statuses[history.tags[k]])
     scaled, resolution = (values - centre) / span, history.resolution / span * ~is_status
     # A flow that rests at zero has no noise there.
-    noise = np.array([_noise(each[~np.isnan(each)]) for each in np.where(values == 0, np.nan, scaled).T])
+    noise = np.array([noise_of(each[~np.isnan(each)]) for each in np.where(values == 0, np.nan, scaled).T])
     margin = (whole == 0) * np.maximum(resolution, FINEST)
     extremes = np.nanquantile(scaled, [0.001, 0.999], axis=0) + np.outer([-1, 1], margin)
     moves = np.where(is_status, np.ptp(extremes.round(), axis=0), whole) > 0  # a status's rare state is a new mode
@@ -272,6 +276,14 @@ def _spread(errors: Floats, activity: Singles, least: float) -> tuple[Floats, fl
     return weights * common, usual, max(rare / common, 1), max(slow / usual, 0.1)
 
 
+def _calm(errors: Floats, share: float) -> Floats:
+    """With NaN in that share of the stretches in which they are largest."""
+    known = ~np.isnan(errors)
+    stretches = (np.cumsum(known) - known) * STRETCHES // (known.sum() + 1)
+    sizes = np.bincount(stretches, np.nan_to_num(errors) ** 2)
+    return np.where(sizes[stretches] <= np.quantile(sizes, 1 - share), errors, np.nan)
+
+
 def _rows_of(known: Mask) -> Indices:
     """Those on which a tag is fitted. It must have readings in every fold of them."""
     stretches = np.arange(len(known)) * STRETCHES // len(known)
@@ -279,8 +291,8 @@ def _rows_of(known: Mask) -> Indices:
     return rows if 10 * FOLDS < len(rows) < BRIEF * len(known) else np.arange(len(known))
 
 
-def fit_part(scales: Scales, values: Floats, own: Indices) -> Part:
-    """The regressions of the `own` tags, on all of these."""
+def fit_part(scales: Scales, values: Floats, own: Indices, faulty: float = 0) -> Part:
+    """The regressions of the `own` tags, on all of these. So large a share of the time may hold a tag's faults."""
     scaled, shape = scales.scaled(values).astype(float), (len(HORIZONS), RIVALS, len(own))
     statuses, gated = np.flatnonzero(scales.is_status & scales.moves), dict[tuple[int | None, bytes], list[int]]()
     for tag in own.tolist():
@@ -307,7 +319,7 @@ def fit_part(scales: Scales, values: Floats, own: Indices) -> Part:
             for number in range(MODELS):
                 place = (*divmod(number, RIVALS), k)
                 part.spread[:, *place], part.usual[place], part.rare[place], part.steady[place] = _spread(
-                    fitted[tag, number][2], activity, least
+                    _calm(fitted[tag, number][2], faulty) if faulty else fitted[tag, number][2], activity, least
                 )
             part.gates[k] = -1 if gate is None else gate
             part.surprise[rows, k] = np.nan_to_num(fitted[tag, 0][2]) / (activity @ part.spread[:, 0, 0, k])
@@ -365,7 +377,16 @@ def assemble(
     return replace(found, neighbours=_neighbours(found, surprise, pools)), every[1:]
 
 
-def fit_expectations(history: Cleaned) -> tuple[Expectations, Singles]:
-    """For a plant that is learned whole."""
-    scales, tags = scales_of(history), np.arange(len(history.tags))
-    return assemble(scales, [(tags, tags)], [fit_part(scales, history.values, tags)])
+def fit_expectations(
+    history: Cleaned, pools: Sequence[Pool] = (), spread: Spread = map, faulty: float = 0
+) -> tuple[Expectations, Singles]:
+    """A zone at a time, or whole if there are no `pools`."""
+    scales, every = scales_of(history), np.arange(len(history.tags))
+    places = [(pool.tags, np.flatnonzero(pool.turn == 0)) for pool in pools] or [(every, every)]
+    parts = spread(
+        partial(fit_part, faulty=faulty),
+        (scales.part(tags) for tags, _ in places),
+        (history.values[:, tags] for tags, _ in places),
+        (own for _, own in places),
+    )
+    return assemble(scales, places, list(parts))

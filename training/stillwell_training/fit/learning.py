@@ -9,13 +9,14 @@ import numpy as np
 from stillwell.core.model import Floats, Indices, Mask
 from stillwell.detectors.learned.relations import LearnedModel
 from stillwell.errors import listing
-from stillwell_training.fit.calibrating import Fitted, Spread
-from stillwell_training.fit.expectations import assemble, fit_expectations, fit_part, scales_of
+from stillwell_training.fit.calibrating import Fitted
+from stillwell_training.fit.expectations import fit_expectations
 from stillwell_training.fit.informing import informed
 from stillwell_training.fit.relations import as_today, learn_model
 from stillwell_training.fit.zoning import Pool, joined
 from stillwell_training.history.cleaning import Cleaned
 from stillwell_training.history.screening import learn_screened
+from stillwell_training.workers import Spread
 
 MOST_NOTES = 50
 
@@ -46,14 +47,6 @@ def _learn_zone(history: Cleaned, turn: Indices) -> _Zone:
     return _Zone(replace(model), values[:, turn == 0], [f"{where}: {note}" for note in notes])  # less what it cached
 
 
-def _fit_zones(history: Cleaned, model: LearnedModel, pools: Sequence[Pool], spread: Spread) -> Fitted:
-    scales, owns = scales_of(history), [np.flatnonzero(pool.turn == 0) for pool in pools]
-    given = (scales.part(pool.tags) for pool in pools), (history.values[:, pool.tags] for pool in pools), owns
-    parts = list(spread(fit_part, *given))
-    places = [(pool.tags, own) for pool, own in zip(pools, owns, strict=True)]
-    return Fitted(history, model, *assemble(scales, places, parts))
-
-
 def learn_zones(
     history: Cleaned, pools: Sequence[Pool], spread: Spread, advance: Callable[[], None]
 ) -> tuple[Fitted, list[str]]:
@@ -66,5 +59,6 @@ def learn_zones(
         notes += zone.notes
         advance()
     more = [f"There are {len(notes) - MOST_NOTES} more such notes."] * (len(notes) > MOST_NOTES)
-    fitted = _fit_zones(replace(history, values=values), joined(history, pools, models), pools, spread)
+    model, history = joined(history, pools, models), replace(history, values=values)
+    fitted = Fitted(history, model, *fit_expectations(history, pools, spread))
     return fitted, [f"It is learned in {len(pools)} zones.", *notes[:MOST_NOTES], *more]

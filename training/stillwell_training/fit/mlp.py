@@ -25,15 +25,16 @@ def train(
     start: Layers | None, sets: Sequence[tuple[Examples, float]], count: float, rate: float, rng: Random
 ) -> Layers:
     """On so many examples, drawn from each set in its share. The learning rate falls from `rate` to nothing."""
-    network = MLPClassifier(HIDDEN, alpha=DECAY, batch_size=BATCH, max_iter=1, shuffle=False, warm_start=True)
+    features, *hidden = [len(each) for each in start[: len(start) // 2]] if start else (FEATURES, *HIDDEN)
+    network = MLPClassifier(hidden, alpha=DECAY, batch_size=BATCH, max_iter=1, shuffle=False, warm_start=True)
     network.set_params(random_state=int(rng.integers(2**32)), n_iter_no_change=10**6)
     noise = JITTER * rng.standard_normal(1_000_003, np.float32)
     rounds = max(round(count / ROUND), 4)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # each call is one pass
-        network.fit(np.zeros((BATCH, FEATURES), np.float32), np.arange(BATCH) % 2 == 0)
+        network.fit(np.zeros((BATCH, features), np.float32), np.arange(BATCH) % 2 == 0)
         if start:
-            network.coefs_ = [each.copy() for each in start[: len(HIDDEN) + 1]]
-            network.intercepts_ = [each.copy() for each in start[len(HIDDEN) + 1 :]]
+            network.coefs_ = [each.copy() for each in start[: len(hidden) + 1]]
+            network.intercepts_ = [each.copy() for each in start[len(hidden) + 1 :]]
         for done in range(rounds):
             drawn = Examples.joined(
                 [
@@ -52,7 +53,7 @@ def train(
 
 
 def graph_of(layers: Layers) -> bytes:
-    """It takes (samples, FEATURES, tags), and gives the log-odds of a lie as (samples, 1, tags)."""
+    """It takes (samples, features, tags), and gives the log-odds of a lie as (samples, 1, tags)."""
     depth, nodes, tensors, last = len(layers) // 2, [], [], "features"
     for k, (weights, biases) in enumerate(zip(layers[:depth], layers[depth:], strict=True)):
         tensors += [
@@ -63,7 +64,7 @@ def graph_of(layers: Layers) -> bytes:
         nodes.append(helper.make_node("Add", [f"product{k}", f"biases{k}"], [last := f"sum{k}"]))
         if k < depth - 1:
             nodes.append(helper.make_node("Relu", [last], [last := f"hidden{k}"]))
-    given = helper.make_tensor_value_info("features", onnx.TensorProto.FLOAT, ["samples", FEATURES, "tags"])
+    given = helper.make_tensor_value_info("features", onnx.TensorProto.FLOAT, ["samples", len(layers[0]), "tags"])
     found = helper.make_tensor_value_info(last, onnx.TensorProto.FLOAT, ["samples", 1, "tags"])
     graph = helper.make_graph(nodes, "localizer", [given], [found], tensors)
     content: bytes = helper.make_model(

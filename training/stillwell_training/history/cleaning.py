@@ -111,7 +111,7 @@ def respelt(meanings: Mapping[str, Meaning], tags: Sequence[str]) -> dict[str, M
     return {spelt.get(canonical(name), name): x for name, x in meanings.items() if name not in exact} | exact
 
 
-def _match(meanings: Mapping[str, Meaning], tags: Sequence[str]) -> list[Meaning]:
+def matched(meanings: Mapping[str, Meaning], tags: Sequence[str]) -> list[Meaning]:
     meanings, known = respelt(meanings, tags), set(tags)
     if absent := [name for name, m in meanings.items() if name not in known and m.role != "ignore"]:
         raise ValueError(f"has no readings for {listing(absent)}, which the tag list names")
@@ -132,7 +132,7 @@ def _clean(column: Floats, meaning: Meaning, levels: tuple[float, float] | None)
     return int(bad.sum())
 
 
-def _every(known: Mask) -> int:
+def every(known: Mask) -> int:
     """The samples from one reading to the next, of a tag that is logged regularly but less often than the rest."""
     gaps = np.diff(np.flatnonzero(known))
     usual = int(np.median(gaps)) if len(gaps) >= FEWEST_SAMPLES / 2 else 1
@@ -167,7 +167,7 @@ def clean(
     history: History, meanings: Mapping[str, Meaning], excluded: Sequence[Period], normal: Sequence[Period] = ()
 ) -> tuple[Cleaned, list[str]]:
     """With notes on the data. Raises ValueError if it cannot support a model. Changes the history's values."""
-    values, tags, meant = history.values, history.tags, _match(meanings, history.tags)
+    values, tags, meant = history.values, history.tags, matched(meanings, history.tags)
     if (count := sum(meaning.role != "ignore" for meaning in meant)) > MOST_TAGS:
         raise ValueError(f"has {count:,} tags, and the limit is {MOST_TAGS:,}; split it into sites, or ignore some")
     totals = [
@@ -194,7 +194,7 @@ def clean(
             column[np.isin(column, np.setdiff1d(states, levels))] = np.nan
         bad, known = _clean(column, meaning, levels), ~np.isnan(column)
         since = samples[known.argmax() * (known.sum() >= FEWEST_SAMPLES)]  # it may be a new tag
-        present = min(known.sum() * _every(known) / max(since, 1), 1)
+        present = min(known.sum() * every(known) / max(since, 1), 1)
         setting = not (meaning.role or meaning.critical or levels or tag in history.totalizers)
         setting = setting and (len(states) > 2 or is_setting(column))
         if present < LEAST_PRESENT and (meaning.role or meaning.critical):

@@ -1,23 +1,23 @@
 """Puts lies and troubles into a stretch of readings, and keeps some of what the localizer would see of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import find_objects, label
 
 from stillwell.core.model import Indices, Mask
-from stillwell.detectors.learned.expectations import Expectations
+from stillwell.detectors.learned.expectations import Expectations, Scales
 from stillwell.detectors.learned.features import BLOCK_READINGS, Features, View
 from stillwell.detectors.learned.memory import Memory, Singles
 from stillwell_sim.plants.plant import Random
 from stillwell_training.fit.expectations import folds_of
 from stillwell_training.lessons import lies
 from stillwell_training.lessons.episodes import log_uniform
-from stillwell_training.lessons.troubles import TROUBLES, Lesson
+from stillwell_training.lessons.troubles import TROUBLES, Lesson, Trouble
 
 MATERIAL = 0.05  # of a tag's span. A reading that is less false than this teaches nothing either way
 LYING_SHARES = 0.02, 0.08  # of a lesson's readings, at the least and the most
@@ -47,11 +47,12 @@ class Examples(NamedTuple):
 
 
 def falsified(
-    lesson: Lesson, expectations: Expectations, judged: Mask, rng: Random, more: Sequence[lies.Forgery] = ()
-) -> Lesson:
+    lesson: Lesson, expectations: Expectations, judged: Mask, rng: Random, more: Sequence[lies.Forgery] = (),
+    troubles: Mapping[Trouble, float] = TROUBLES,
+) -> Lesson:  # fmt: skip
     """With troubles and lies of every kind, besides any that it has and `more`."""
     lesson, scales = lesson.copy(), expectations.scales
-    for trouble, chance in TROUBLES.items():
+    for trouble, chance in troubles.items():
         if rng.random() < chance:
             trouble(lesson, expectations, rng)
     before = lesson.told.copy()
@@ -102,26 +103,31 @@ def views(folds: Sequence[Expectations], lesson: Lesson) -> Iterator[tuple[slice
                 yield rows, features.view(memory, readings[rows], dropped, rounding)
 
 
-def examples_of(folds: Sequence[Expectations], lesson: Lesson, judged: Mask, rng: Random, share: float = 1) -> Examples:
+def sizes_of(lesson: Lesson, scales: Scales, judged: Mask) -> Singles:
+    """Of each reading's lie, in spans. NaN for one that teaches nothing."""
+    sizes = (np.abs(lesson.told - lesson.honest) / scales.span).astype(np.float32)
+    return np.where(judged & (~lesson.lying | (sizes > MATERIAL)), sizes, np.nan)
+
+
+def chances_of(lying: Mask, oddness: Singles) -> Singles:
     """Honest readings that look odd teach the most, so more of those are kept, and each weighs less."""
-    sizes = (np.abs(lesson.told - lesson.honest) / folds[0].scales.span).astype(np.float32)
-    usable = judged & ~np.isnan(sizes) & (~lesson.lying | (sizes > MATERIAL))
-    parts = []
+    return np.where(lying, KEPT_LIES, KEPT_CALM + KEPT_ODD * np.minimum(oddness, 1) ** 4)
+
+
+def sampled(
+    features: NDArray[Any], lying: Mask, sizes: Singles, chances: Singles, rng: Random, share: float = 1
+) -> Examples:
+    """Each reading is kept by that share of its chance. Its features are as they were given."""
+    kept = rows, tags = np.nonzero(~np.isnan(sizes) & (rng.random(chances.shape) < share * chances))
+    weights = (np.where(lying[kept], LIE_WEIGHT, 1) * KEPT_ODD / chances[kept]).astype(np.float32)
+    return Examples(features[rows, :, tags], lying[kept], weights, rows, tags, sizes[kept])
+
+
+def examples_of(folds: Sequence[Expectations], lesson: Lesson, judged: Mask, rng: Random, share: float = 1) -> Examples:
+    sizes, parts = sizes_of(lesson, folds[0].scales, judged), []
     for rows, view in views(folds, lesson):
-        chances = share * np.where(
-            lesson.lying[rows], KEPT_LIES, KEPT_CALM + KEPT_ODD * np.minimum(view.oddness, 1) ** 4
-        )
-        kept = times, tags = np.nonzero(usable[rows] & (rng.random(chances.shape) < chances))
-        lying = lesson.lying[rows][kept]
-        weights = (np.where(lying, LIE_WEIGHT, 1) * share * KEPT_ODD / chances[kept]).astype(np.float32)
-        parts.append(
-            Examples(
-                np.rint(view.features[times, :, tags] / GRAIN).clip(-127, 127).astype(np.int8),
-                lying,
-                weights,
-                rows.start + times,
-                tags,
-                sizes[rows][kept],
-            )
-        )
+        lying = lesson.lying[rows]
+        part = sampled(view.features, lying, sizes[rows], chances_of(lying, view.oddness), rng, share)
+        features = np.rint(part.features / GRAIN).clip(-127, 127).astype(np.int8)
+        parts.append(part._replace(features=features, rows=rows.start + part.rows))
     return Examples.joined(parts)

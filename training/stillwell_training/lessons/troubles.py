@@ -1,5 +1,7 @@
 """Honest trouble that any plant's readings may have. A new kind is one function, and its chance in TROUBLES."""
 
+import warnings
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -37,13 +39,16 @@ class Lesson:
         self.told += change
 
 
+Trouble = Callable[[Lesson, Expectations, Random], None]
+
+
 def wander(kicks: Floats, memory: float) -> Floats:
     """A first-order autoregression with the kicks' variance, which forgets in about so many samples."""
     pole = np.exp(-1 / memory)
     return np.asarray(lfilter([np.sqrt(1 - pole**2)], [1, -pole], kicks, axis=0, zi=pole * kicks[-1:])[0])
 
 
-def _analogue(lesson: Lesson, expectations: Expectations) -> Mask:
+def analogue(lesson: Lesson, expectations: Expectations) -> Mask:
     """The readings that can be a little more or less: not a status, and not a stopped flow."""
     return np.asarray((lesson.told != 0) & expectations.scales.moves & ~expectations.scales.is_status)
 
@@ -53,7 +58,7 @@ def season(lesson: Lesson, expectations: Expectations, rng: Random) -> None:
     usual = expectations.usual
     sizes = np.minimum(usual[LEVEL, 0], 2 * usual[LONG, 0]) * expectations.scales.span * rng.uniform(0.2, 1)
     course = wander(wander(rng.standard_normal(lesson.told.shape), 200) / 20, 3000) * 4
-    change = (course + rng.standard_normal(len(sizes)) / 2) * sizes * _analogue(lesson, expectations)
+    change = (course + rng.standard_normal(len(sizes)) / 2) * sizes * analogue(lesson, expectations)
     step = expectations.scales.resolution * expectations.scales.span
     coarse = expectations.scales.resolution > expectations.scales.noise
     change[:, coarse] = np.round(change[:1, coarse] / step[coarse]) * step[coarse] * (change[:, coarse] != 0)
@@ -64,7 +69,8 @@ def unfamiliar(lesson: Lesson, expectations: Expectations, rng: Random) -> None:
     """The plant is run beyond what its history showed. It is the history's range that is made smaller."""
     scales, scaled = expectations.scales, expectations.scales.scaled(lesson.honest)
     shares = log_uniform(rng, 0.003, 0.3, 2)
-    inner = np.nanquantile(scaled[:: len(scaled) // 1000 + 1], [shares[0], 1 - shares[1]], axis=0)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a tag may have no reading in a lesson
+        inner = np.nanquantile(scaled[:: len(scaled) // 1000 + 1], [shares[0], 1 - shares[1]], axis=0)
     narrowed = (rng.random(inner.shape) < 0.6) & ~scales.is_status & (expectations.gates < 0) & (inner[1] > inner[0])
     lesson.familiar = np.where(narrowed, inner.clip(*scales.extremes), scales.extremes).astype(np.float32)
 
@@ -84,7 +90,7 @@ def saturation(lesson: Lesson, expectations: Expectations, rng: Random) -> None:
 
 def spikes(lesson: Lesson, expectations: Expectations, rng: Random) -> None:
     shape = lesson.told.shape
-    struck = (rng.random(shape) < log_uniform(rng, 1e-4, 1e-3)) & _analogue(lesson, expectations)
+    struck = (rng.random(shape) < log_uniform(rng, 1e-4, 1e-3)) & analogue(lesson, expectations)
     sizes = log_uniform(rng, 0.05, 3, shape[0])[:, None] * rng.choice([-1, 1], shape[0])[:, None]
     lesson.add(struck * sizes * expectations.scales.span)
 
@@ -110,4 +116,6 @@ def rounding(lesson: Lesson, expectations: Expectations, rng: Random) -> None:
     lesson.variance[which] = steps**2 / 12
 
 
-TROUBLES = {season: 0.5, unfamiliar: 0.4, saturation: 0.4, spikes: 0.2, gaps: 0.1, outage: 0.2, rounding: 0.06}
+TROUBLES: dict[Trouble, float] = {
+    season: 0.5, unfamiliar: 0.4, saturation: 0.4, spikes: 0.2, gaps: 0.1, outage: 0.2, rounding: 0.06,
+}  # fmt: skip

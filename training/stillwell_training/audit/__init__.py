@@ -1,0 +1,1 @@
+"""Judges a whole recording with hindsight: which instruments were faulty, when and how."""

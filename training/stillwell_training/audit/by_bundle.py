@@ -1,0 +1,121 @@
+"""The evidence of a recording that is judged by a bundle: its detector's verdicts, and its relations' slow errors."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+
+from stillwell.core.detector import Detector
+from stillwell.core.model import Floats, Mask
+from stillwell.core.values import Status, Verdict
+from stillwell.detectors.learned.calibration import Calibration
+from stillwell.detectors.learned.drift import drifting, medians
+from stillwell.storage.bundle import Bundle
+from stillwell.storage.detectors import load_detector
+from stillwell.storage.upgrade import calibrated
+from stillwell_training.audit.plain import marked, plain_faults, runs_of
+from stillwell_training.audit.values import Estimates, Evidence, Stretch, Task
+
+RUN_UP = 512  # samples before a stretch, in which the detector settles
+DOUBTFUL = 0.5  # the chance of being honest, below which a reading is doubtful
+GROSS = 0.25  # spans: a fault that would swamp the relations' slow errors
+SLIGHT = 0.02  # spans: the least drift that counts if only one relation shows it. With more, half of that does
+TOLD_EVERY, BOUND_SAMPLES = 1000, 2000  # samples
+
+
+@dataclass(frozen=True)
+class _Replay:
+    detector: Detector
+    values: Floats
+    places: Floats  # of each row, in periods
+    variance: Floats
+
+    def verdicts(self, start: int, end: int, without: Mask | None = None) -> Iterator[Verdict]:
+        """From a fresh start."""
+        times = self.places * self.detector.model.period_s
+        breaks = start + 1 + np.flatnonzero(np.diff(self.places[start:end]) > 1)
+        self.detector.restart()
+        for first, last in pairwise([start, *breaks.tolist(), end]):
+            if first > start:
+                self.detector.skip(int(self.places[first] - self.places[first - 1]) - 1, times[first])
+            values = self.values[first:last]
+            values = values if without is None else np.where(without[first:last], np.nan, values)
+            yield from self.detector.run(times[first:last], values, self.variance)
+
+    def estimate(self, wanted: Mask) -> Estimates:
+        model, found = self.detector.model, Estimates.none(wanted.shape)
+        m, squares = len(model.sensors), None if model.relates_readings else model.sight**2
+        needed = maximum_filter1d(wanted.any(axis=1), RUN_UP, mode="constant", origin=-(RUN_UP // 2))
+        for start, end in runs_of(needed):
+            for row, verdict in enumerate(self.verdicts(start, end, wanted), start):
+                found.value[row, :m] = verdict.corrected
+                found.sd[row, :m] = verdict.sd if squares is None else np.sqrt(squares @ np.nan_to_num(verdict.sd) ** 2)
+        unknown = ~wanted | np.isnan(found.value)
+        found.value[unknown] = found.sd[unknown] = np.nan
+        return found
+
+
+def _watched(replay: _Replay, advance: Callable[[], None]) -> tuple[list[Stretch], Mask, Floats, Floats]:
+    """The stretches that were named or implausible; the doubtful readings; the corrected ones; the usual bounds."""
+    model, (length, count) = replay.detector.model, replay.values.shape
+    m, numbers = len(model.sensors), {tag: k for k, tag in enumerate(model.sensors)}
+    faulty, safe, corrected = np.zeros((length, m), bool), np.ones((length, count), np.float16), replay.values.copy()
+    bounds = []
+    for row, verdict in enumerate(replay.verdicts(0, length)):
+        faulty[row], safe[row, :m] = verdict.sample.status[:m] == Status.FAULT.value, verdict.safe
+        corrected[row, :m] = verdict.corrected
+        for alarm in verdict.alarms[:1] if verdict.suspects else ():
+            for tag, onset in zip(alarm.tags, alarm.onsets_of(alarm.tags), strict=True):
+                if tag in numbers:
+                    is_new = not faulty[row - 1, numbers[tag]]
+                    first = min(int(np.searchsorted(replay.places, onset / model.period_s)), row) if is_new else row
+                    faulty[first : row + 1, numbers[tag]] = True
+        if row % (length // BOUND_SAMPLES + 1) == 0:
+            bounds.append(np.where(verdict.kept, np.nan_to_num(verdict.bound, nan=np.inf), np.nan))
+        if row % TOLD_EVERY == TOLD_EVERY - 1:
+            advance()
+    lying = 1 - np.nan_to_num(safe)
+    stretches = [
+        Stretch(tag, start, end, max(float(lying[start:end, tag].max()), 0.51))
+        for tag, column in enumerate(faulty.T)
+        for start, end in runs_of(column)
+    ]
+    usual = np.pad(medians(np.array(bounds)), (0, count - m), constant_values=np.nan)
+    return stretches, safe < DOUBTFUL, corrected, np.where(np.isinf(usual), np.nan, usual)
+
+
+def _crept(replay: _Replay, stretches: list[Stretch], corrected: Floats) -> Iterator[tuple[Stretch, list[int]]]:
+    """Sensors that have crept away too slowly to be named, with any whose drift would look the same."""
+    model, values = replay.detector.model, replay.values
+    errors = (medians(np.abs(values[each.place] - corrected[each.place])) for each in stretches)
+    gross = (each for each, error in zip(stretches, errors, strict=True) if not error < GROSS * model.span[each.tag])
+    mended = np.where(marked(values.shape, gross) | np.isnan(values), corrected, values)
+    mended[np.diff(replay.places, prepend=np.nan) > 1] = np.nan  # a change over a gap is none over one period
+    for drift, _ in drifting(model, mended):
+        if abs(drift.size) * min(drift.witnesses, 2) >= SLIGHT * model.span[drift.sensor]:
+            yield Stretch(drift.sensor, 0, len(values), 1 / (1 + len(drift.others(model)))), drift.alike
+
+
+def evidence_of(bundle: Bundle, values: Floats, places: Floats, resolution: Floats, task: Task) -> Evidence:
+    """`values` are those of the bundle's tags, and `places` count the periods to each row."""
+    bundle = calibrated(bundle)
+    model, m, tuning = bundle.model, len(bundle.model.sensors), bundle.tuning
+    plain = [each for k, column in enumerate(values.T) for each in plain_faults(k, column, model.limits[:, k], k < m)]
+    told = np.where(marked(values.shape, plain), np.nan, values)
+    replay = _Replay(load_detector(bundle), told, places, resolution**2 / 12 * (np.arange(len(resolution)) < m))
+    named, doubtful, corrected, bounds = _watched(replay, task("Judging every reading", len(values) // TOLD_EVERY))
+
+    crept = list(_crept(replay, named, corrected))
+    witnesses = [model.witnesses(k).tolist() for k in range(len(model.tags))]
+    for stretch, alike in crept:
+        witnesses[stretch.tag] = list(dict.fromkeys(alike + witnesses[stretch.tag]))
+    scales = tuning.expectations.scales if isinstance(tuning, Calibration) else None
+    noise = (scales.noise * scales.span)[:m] if scales else model.reading_noise
+    spans, noise = (np.pad(each, (0, len(model.inputs)), constant_values=np.nan) for each in (model.span, noise))
+    stretches = plain + named + [stretch for stretch, _ in crept]
+    return Evidence(
+        model.tags, model.units, model.period_s, values, stretches, doubtful, replay.estimate, witnesses, witnesses,
+        spans, noise, bounds,
+    )  # fmt: skip

@@ -1,0 +1,117 @@
+"""From a detector's evidence to faults, flags and estimates. `audit` and `health` both end here."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from stillwell.core.model import Floats, Mask
+from stillwell.core.values import Codes
+from stillwell_training.audit.events import is_event
+from stillwell_training.audit.kinds import story_of
+from stillwell_training.audit.plain import marked, runs_of
+from stillwell_training.audit.swaps import swaps_in
+from stillwell_training.audit.values import OFF_BY, Audit, Estimates, Evidence, Fault, Flag, Kind, Stretch
+
+AFTER, LONG = 4, 256  # samples after a stretch that are estimated with it; from which a drift may be far older
+ALONE = 0.9  # the chance that a gradual fault needs, if nothing checks its tag
+GOOD = 0.1  # spans: the sd within which an estimate may stand in for a reading
+CLOSE, APART = 0.025, 3  # spans, and sd, from its estimate, within which a reading is about as good
+LEAST = 0.01  # spans: an offset that is smaller is no fault
+LONGEST_FILLED = 24  # samples
+
+
+def _windows(stretches: Sequence[Stretch], length: int) -> Iterator[tuple[Stretch, Stretch]]:
+    """Each with the rows around it, in which it may really have begun and ended. They reach no other of its tag."""
+    for _, group in groupby(sorted(stretches), lambda each: each.tag):
+        its = list(group)
+        for each, before, after in zip(its, [None, *its], [*its[1:], None], strict=False):
+            rows = each.end - each.start
+            earliest = before.end if before and before.end <= each.start else 0
+            latest = after.start if after and after.start >= each.end else length
+            start = max(each.start - (4 * rows if rows > LONG else rows // 2 + 1), earliest)
+            yield each, each._replace(start=start, end=min(each.end + min(rows, AFTER), latest))
+
+
+def _diagnosed(evidence: Evidence, stretches: Sequence[Stretch], others: Mask) -> Iterator[Fault]:
+    """The `others` are faulty in ways that are known already."""
+    windows = list(_windows(stretches, len(others)))
+    expected = evidence.estimate(marked(others.shape, (window for _, window in windows)) | others).value
+    for stretch, window in windows:
+        tag = stretch.tag
+        rows = window.start + np.flatnonzero(~np.isnan(evidence.values[window.place]) & ~others[window.place])
+        start, end = np.searchsorted(rows, [stretch.start, stretch.end]).tolist()
+        if start == end:
+            continue
+        readings, span = evidence.values[rows, tag], evidence.spans[tag]
+        story = story_of(readings, expected[rows, tag].astype(float), start, end, span, evidence.noise[tag])
+        stretch = stretch._replace(start=int(rows[story.start]), end=int(rows[story.end - 1]) + 1)
+        is_slight = story.kind in OFF_BY and abs(story.size) < LEAST * span
+        is_unwitnessed = np.isnan(evidence.bounds[tag]) and stretch.chance < ALONE
+        may_be_real = not story.is_sudden and (is_unwitnessed or is_event(evidence, stretch))
+        if not (is_slight or may_be_real):
+            yield Fault(stretch, story.kind, story.size, evidence.witnesses[tag])
+
+
+def _apart(faults: Sequence[Fault], shape: tuple[int, ...]) -> list[Fault]:
+    """Less each that lies mostly within a longer one, unless it is of a plainer kind."""
+    taken, kept = np.zeros(shape, bool), []
+    for fault in sorted(faults, key=lambda each: each.stretch.start - each.stretch.end):
+        if taken[fault.stretch.place].mean() < 0.5 or fault.kind not in (*OFF_BY, Kind.EXCURSION):
+            taken[fault.stretch.place] = True
+            kept.append(fault)
+    return kept
+
+
+def _faulty(evidence: Evidence, faults: Sequence[Fault], estimates: Estimates) -> Mask:
+    """The readings that are not handed back. Early in a drift, or between bursts of noise, many are still sound."""
+    found = np.zeros(evidence.values.shape, bool)
+    for stretch, kind, _, _ in (each for each in faults if each.stretch.chance > 0.5):
+        departure = np.abs(evidence.values[stretch.place] - estimates.value[stretch.place])
+        is_close = departure < CLOSE * evidence.spans[stretch.tag]
+        if stretch.end - stretch.start > LONG:  # so its ends vouch for little
+            is_close |= departure < APART * estimates.sd[stretch.place]
+        found[stretch.place] |= ~is_close if kind in (*OFF_BY, Kind.NOISY, Kind.EXCURSION) else True
+    return found
+
+
+def _short_gaps(missing: Mask) -> Mask:
+    gaps = (Stretch(tag, *rows) for tag, column in enumerate(missing.T) for rows in runs_of(column))
+    inner = (each for each in gaps if each.start > 0 and each.end < len(missing))
+    return marked(missing.shape, (each for each in inner if each.end - each.start <= LONGEST_FILLED))
+
+
+def _sized(fault: Fault, values: Floats, estimates: Estimates) -> Fault:
+    departure = values[fault.stretch.place] - estimates.value[fault.stretch.place]
+    if not np.isnan(fault.size) or np.isnan(departure).all():
+        return fault
+    return fault._replace(size=float(np.nanmedian(departure)))
+
+
+def judge(evidence: Evidence, times: Floats, fill: bool = False) -> Audit:
+    """With `fill`, short gaps in the sensors' readings are estimated too."""
+    values, shape, missing = evidence.values, evidence.values.shape, np.isnan(evidence.values)
+    swaps = swaps_in(evidence, marked(shape, evidence.stretches))
+    plain = [Fault(each, each.kind, np.nan, evidence.witnesses[each.tag]) for each in evidence.stretches if each.kind]
+    known = marked(shape, (each.stretch for each in plain + swaps))
+    rest = [each for each in evidence.stretches if not each.kind and known[each.place].mean() < 0.9]
+    faults = plain + swaps + _apart(list(_diagnosed(evidence, rest, known)), shape)
+
+    listed = marked(shape, (each.stretch for each in faults)) & ~missing
+    gaps = _short_gaps(missing & ~np.isnan(evidence.noise)) if fill else np.False_
+    estimates = evidence.estimate(listed | gaps)
+    for stretch, _, _, (other,) in swaps:
+        is_plain = marked(shape, (each.stretch for each in plain))[stretch.start : stretch.end, other]
+        estimates.value[stretch.place] = np.where(is_plain, np.nan, values[stretch.start : stretch.end, other])
+        estimates.sd[stretch.place] = 0 * estimates.value[stretch.place]
+
+    good = estimates.sd < GOOD * evidence.spans.astype(np.float32)
+    faulty = _faulty(evidence, faults, estimates) & ~missing
+    flags: Codes = np.zeros(shape, np.int8)
+    flags[evidence.doubtful | listed] = Flag.DOUBTFUL
+    flags[missing] = Flag.MISSING
+    flags[gaps & good] = Flag.FILLED
+    flags[faulty] = Flag.REMOVED
+    flags[faulty & good] = Flag.REPLACED
+    faults = sorted((_sized(each, values, estimates) for each in faults), key=lambda each: each.stretch[:3])
+    return Audit(evidence, times, faults, flags, estimates)

@@ -1,0 +1,70 @@
+"""Faults that need no witness: error codes, impossible values and a reading that stands exactly still."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from stillwell.core.model import Floats, Indices, Mask
+from stillwell.core.values import LARGEST_READING
+from stillwell.detectors.learned.plausibility import EDGE, GROSS
+from stillwell_training.audit.values import Kind, Stretch
+
+MOST_CODES = 6  # that one instrument gives
+SENTINELS = (999, 999.9, 999.99, 6999, 7999, 9999, 32767, 32768, 65535, 99999, 999999)  # codes even if they come once
+BLOCKS = 12  # of the readings, of which a quarter may hold a stuck stretch
+STUCK, LEAST_STUCK = 4, 12  # times the longest honest standstill, and samples more
+
+
+def runs_of(holds: Mask) -> list[tuple[int, int]]:
+    """The start and the end of each."""
+    edges = np.flatnonzero(np.diff(holds, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def marked(shape: tuple[int, ...], stretches: Iterable[Stretch]) -> Mask:
+    mask = np.zeros(shape, bool)
+    for each in stretches:
+        mask[each.place] = True
+    return mask
+
+
+def is_code(column: Floats) -> Mask:
+    """A code is one of a few exact values that lie far beyond all the others, however often it comes."""
+    distinct, counts = np.unique(column[np.abs(column) < LARGEST_READING], return_counts=True)
+    if len(distinct) <= 4 * MOST_CODES:
+        return np.abs(column) >= LARGEST_READING
+    low, high = distinct[[MOST_CODES, -1 - MOST_CODES]]
+    off, size = np.maximum(low - distinct, distinct - high), high - low + max(abs(low), abs(high))
+    codes = ((counts > 2) & (off > GROSS / 4 * size)) | (np.isin(np.abs(distinct), SENTINELS) & (off > size / 2))
+    return np.asarray(np.isin(column, distinct[codes]) | (np.abs(column) >= LARGEST_READING))
+
+
+def standstills(column: Floats) -> tuple[Indices, Indices, Indices]:
+    """The start, the end and the count of each run of equal readings. Gaps are passed over."""
+    (rows,) = (~np.isnan(column)).nonzero()
+    (firsts,) = np.diff(column[rows], prepend=np.nan).nonzero()
+    counts = np.diff(firsts, append=len(rows))
+    return rows[firsts], rows[firsts + counts - 1] + 1, counts
+
+
+def _stuck(column: Floats) -> Iterator[tuple[int, int]]:
+    """At zero or at an end of its range a tag may honestly rest, so only its witnesses can tell."""
+    starts, ends, counts = standstills(column)
+    if len(starts) < 4 * BLOCKS:
+        return
+    held = column[starts]
+    low, high = np.quantile(held, [0.001, 0.999])
+    inside = (held != 0) & (held > low + EDGE * (high - low)) & (held < high - EDGE * (high - low))
+    longest = [block.max() for block in np.array_split(counts * inside, BLOCKS)]
+    stuck = inside & (counts > STUCK * np.quantile(longest, 0.75, method="lower") + LEAST_STUCK)
+    yield from zip((starts[stuck] + 1).tolist(), ends[stuck].tolist(), strict=True)
+
+
+def plain_faults(tag: int, column: Floats, limits: Floats, may_stick: bool) -> list[Stretch]:
+    """`limits` are the lowest and the highest reading that the engineer allows."""
+    codes = is_code(column)
+    impossible = ((column < limits[0]) | (column > limits[1])) & ~codes
+    found = {Kind.CODE: runs_of(codes), Kind.IMPOSSIBLE: runs_of(impossible)}
+    if may_stick:
+        found[Kind.STUCK] = list(_stuck(np.where(codes | impossible, np.nan, column)))
+    return [Stretch(tag, *rows, kind=kind) for kind, its in found.items() for rows in its]
