@@ -12,6 +12,7 @@ import pytest
 from scipy.signal import lfilter
 
 import waterworks
+from ailments import neglected
 from helpers import columns, judge, refusal, run, stillwell
 from stillwell.core.pruning import Rule, foremost
 from stillwell.core.values import AlarmKind, Quality, Status
@@ -183,6 +184,21 @@ def test_a_lie_that_is_there_at_the_start_is_not_published_as_good_with_a_tight_
         for verdict, true in zip(run(detector, values), honest[:, column], strict=True)
     ]
     assert sum(wrong) <= 2
+
+
+def test_an_estimate_allows_for_the_lie_that_was_followed_before_it_was_named(bundle):
+    honest, (street,) = waterworks.town(10 * DAY, 9), columns(bundle.model, "street")
+    values = honest.copy()
+    values[DAY:, street] += 1.5
+    values[8 * DAY :, street] = np.nan
+    fooled = LearnedDetector(bundle.model, bundle.tuning, lambda features: 0 * features[:, :1] - 20, None)
+    corrected, sd = np.array([(x.corrected[street], x.sd[street]) for x in run(fooled, values)[9 * DAY :]]).T
+    assert np.mean(np.abs(corrected - honest[9 * DAY :, street]) > 3.3 * sd) < 0.05
+
+
+def test_an_estimate_that_has_grown_vague_does_not_clear_a_gross_liar(detector):
+    values, _ = neglected(6, detector.model.spans, 8)
+    assert all("street" in verdict.suspects for verdict in run(detector, values)[5 * DAY :])
 
 
 def test_a_mismatch_clears_once_its_faulty_tag_is_set_aside(bundle):

@@ -24,6 +24,7 @@ from stillwell.detectors.learned.memory import Memory, Singles
 
 TAIL = 2.6  # standard deviations, which 1% of errors pass
 FOLLOWING = 384  # samples over which a regression's standing error is followed, while its tag is trusted
+FOLLOWED = 1 / 3  # the error of that, as a share of it: all of it may have been a lie that was not yet named
 DRIFTING = 32  # samples from which dead reckoning errs by a steady drift, and no longer as a random walk
 WANDERING = 1024  # samples in which a regression that nothing confirms doubles its variance
 EXTRAPOLATING = 0.2  # the error of an estimate, as a share of how far it is beyond its tag's range
@@ -84,7 +85,8 @@ class Observer:
         limit = 3 * expectations.usual[LEVEL]
         misses = np.minimum(np.maximum(held[:, None] - predicted[:, LEVEL], -limit), limit)
         rates = trusted[:, None] * (doubt[:, LEVEL] < honest) * np.float32(1 / FOLLOWING)
-        levels = predicted[:, LEVEL] + memory.leaky("observer.offset", rates * misses, 1 - rates)
+        offsets = memory.leaky("observer.offset", rates * misses, 1 - rates)
+        levels = predicted[:, LEVEL] + offsets
 
         if not some(age):
             memory["observer.reckoned"] = np.stack([readings[-1], np.zeros_like(readings[-1])])
@@ -100,7 +102,8 @@ class Observer:
         value = (weights * values).sum(axis=1)
         low, high = expectations.scales.extremes
         beyond = EXTRAPOLATING * (value - np.minimum(np.maximum(value, low), high))
-        sd = np.sqrt((weights * (variances + (values - value[:, None]) ** 2)).sum(axis=1) + beyond**2)
+        followed = FOLLOWED * (weights[:, :-1] * offsets).sum(axis=1)
+        sd = np.sqrt((weights * (variances + (values - value[:, None]) ** 2)).sum(axis=1) + beyond**2 + followed**2)
         return Estimate(np.where(trusted, readings, value), np.where(trusted, 0, sd), terms, predicted)
 
     def _reckoned(

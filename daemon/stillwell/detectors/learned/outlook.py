@@ -25,7 +25,7 @@ COVER = 3.3  # standard deviations, which an error passes once in a thousand sam
 EASED = 3.0  # nats under the threshold, below which the localizer lets a dropped tag go
 DOUBTED = 1.0  # the same, above which a kept tag's quality is lowered
 UPSET = 1.0  # nats more that a tag needs while a witness is dropped, since that lie may have upset the plant
-APART = 4.0  # standard deviations of its estimate, beyond which a dropped tag's reading is not yet back
+APART = 4.0  # standard deviations of its estimate, or a span, beyond which a dropped tag is not yet back
 TRUSTED = 0.7  # the share of its regressions' usual precision without which a tag has lost its witnesses
 WARM = 64  # samples after a start, before which only its witnesses can clear a tag that was named
 JOLT = 3.0  # times the error that 1% pass: a step that is too large to have come with a new mode by chance
@@ -98,7 +98,7 @@ class Lookout:
         margins = np.where(credible, odds - self._threshold, -np.inf)
         accused = foremost(np.where(dropped, -np.inf, margins), self._calibration.expectations.neighbours)
         estimate, sd = view.estimate.value, view.estimate.sd
-        apart = np.abs(readings - estimate) > np.maximum(APART * np.hypot(sd, rounding), LEAST_LIE)
+        apart = np.abs(readings - estimate) > (APART * np.hypot(sd, rounding)).clip(LEAST_LIE, 1)
 
         cover = COVER * np.where(kept, spread / TAIL, sd)
         bound = np.where(
