@@ -18,8 +18,8 @@ Spread = Callable[..., Iterator[Any]]  # `map`, or that of a pool of workers
 
 
 @contextmanager
-def workers() -> Iterator[Executor]:
-    count = min(len(os.sched_getaffinity(0)), MOST_WORKERS)
+def workers(most: int = MOST_WORKERS) -> Iterator[Executor]:
+    count = min(len(os.sched_getaffinity(0)), most)
     with ProcessPoolExecutor(count, get_context("spawn"), initializer=_start_worker) as pool:
         try:
             yield pool

@@ -11,12 +11,13 @@ from stillwell.core.detector import Detector
 from stillwell.core.model import Floats, Mask
 from stillwell.core.values import Status, Verdict
 from stillwell.detectors.learned.calibration import Calibration
-from stillwell.detectors.learned.drift import drifting, medians
+from stillwell.detectors.learned.drift import Residuals, drifting, medians
 from stillwell.storage.bundle import Bundle
 from stillwell.storage.detectors import load_detector
 from stillwell.storage.upgrade import calibrated
+from stillwell_training.audit.kinds import middle, story_of
 from stillwell_training.audit.plain import marked, plain_faults, runs_of
-from stillwell_training.audit.values import Estimates, Evidence, Stretch, Task
+from stillwell_training.audit.values import OFF_BY, Estimates, Evidence, Fault, Kind, Stretch, Task
 
 RUN_UP = 512  # samples before a stretch, in which the detector settles
 DOUBTFUL = 0.5  # the chance of being honest, below which a reading is doubtful
@@ -86,16 +87,34 @@ def _watched(replay: _Replay, advance: Callable[[], None]) -> tuple[list[Stretch
     return stretches, safe < DOUBTFUL, corrected, np.where(np.isinf(usual), np.nan, usual)
 
 
-def _crept(replay: _Replay, stretches: list[Stretch], corrected: Floats) -> Iterator[tuple[Stretch, list[int]]]:
-    """Sensors that have crept away too slowly to be named, with any whose drift would look the same."""
+def _departure(found: Residuals) -> Floats:
+    """The error of one sensor that best explains each sample's residuals. NaN where those say next to nothing."""
+    effect, errors = found.slopes / found.slack, found.values / found.slack
+    information = ~np.isnan(errors) @ effect**2
+    return np.asarray(
+        np.nan_to_num(errors) @ effect / np.where(information > information.max() / 50, information, np.nan)
+    )
+
+
+def _crept(replay: _Replay, named: list[Stretch], corrected: Floats, noise: Floats) -> Iterator[Fault]:
+    """Sensors that have crept away too slowly to be named. Any whose drift would look the same lead the witnesses."""
     model, values = replay.detector.model, replay.values
-    errors = (medians(np.abs(values[each.place] - corrected[each.place])) for each in stretches)
-    gross = (each for each, error in zip(stretches, errors, strict=True) if not error < GROSS * model.span[each.tag])
-    mended = np.where(marked(values.shape, gross) | np.isnan(values), corrected, values)
+    errors = (middle(np.abs(values[each.place] - corrected[each.place])) for each in named)
+    gross = (each for each, error in zip(named, errors, strict=True) if not error < GROSS * model.span[each.tag])
+    unusable = marked(values.shape, gross) | np.isnan(values)
+    # A learned relation that lacks a tag is passed over, but a given model's residuals need every sensor.
+    mended = np.where(unusable, np.nan if model.relates_readings else corrected, values)
     mended[np.diff(replay.places, prepend=np.nan) > 1] = np.nan  # a change over a gap is none over one period
-    for drift, _ in drifting(model, mended):
-        if abs(drift.size) * min(drift.witnesses, 2) >= SLIGHT * model.span[drift.sensor]:
-            yield Stretch(drift.sensor, 0, len(values), 1 / (1 + len(drift.others(model)))), drift.alike
+    for drift, found in drifting(model, mended):
+        tag, departure = drift.sensor, _departure(found)
+        (rows,) = (~np.isnan(departure) & ~unusable[:, tag]).nonzero()
+        if len(rows) and abs(drift.size) * min(drift.witnesses, 2) >= SLIGHT * model.span[tag]:
+            readings, stretch = values[rows, tag], Stretch(tag, 0, len(values), 1 / (1 + len(drift.others(model))))
+            story = story_of(readings, readings - departure[rows], 0, len(rows), model.span[tag], noise[tag])
+            story = story._replace(kind=story.kind if story.kind in OFF_BY else Kind.DRIFT, size=drift.size)
+            witnesses = list(dict.fromkeys([*drift.alike, *model.witnesses(tag).tolist()]))
+            fault = story.fault(stretch, rows, witnesses)
+            yield fault._replace(stretch=fault.stretch._replace(end=len(values)))
 
 
 def evidence_of(bundle: Bundle, values: Floats, places: Floats, resolution: Floats, task: Task) -> Evidence:
@@ -103,19 +122,27 @@ def evidence_of(bundle: Bundle, values: Floats, places: Floats, resolution: Floa
     bundle = calibrated(bundle)
     model, m, tuning = bundle.model, len(bundle.model.sensors), bundle.tuning
     plain = [each for k, column in enumerate(values.T) for each in plain_faults(k, column, model.limits[:, k], k < m)]
-    told = np.where(marked(values.shape, plain), np.nan, values)
+    told = np.where(marked(values.shape, (each.stretch for each in plain)), np.nan, values)
     replay = _Replay(load_detector(bundle), told, places, resolution**2 / 12 * (np.arange(len(resolution)) < m))
     named, doubtful, corrected, bounds = _watched(replay, task("Judging every reading", len(values) // TOLD_EVERY))
 
-    crept = list(_crept(replay, named, corrected))
-    witnesses = [model.witnesses(k).tolist() for k in range(len(model.tags))]
-    for stretch, alike in crept:
-        witnesses[stretch.tag] = list(dict.fromkeys(alike + witnesses[stretch.tag]))
     scales = tuning.expectations.scales if isinstance(tuning, Calibration) else None
     noise = (scales.noise * scales.span)[:m] if scales else model.reading_noise
     spans, noise = (np.pad(each, (0, len(model.inputs)), constant_values=np.nan) for each in (model.span, noise))
-    stretches = plain + named + [stretch for stretch, _ in crept]
+    witnesses = [model.witnesses(k).tolist() for k in range(len(model.tags))]
     return Evidence(
-        model.tags, model.units, model.period_s, values, stretches, doubtful, replay.estimate, witnesses, witnesses,
-        spans, noise, bounds,
-    )  # fmt: skip
+        model.tags,
+        model.units,
+        model.period_s,
+        values,
+        plain=plain,
+        crept=list(_crept(replay, named, corrected, noise)),
+        stretches=named,
+        doubtful=doubtful,
+        estimate=replay.estimate,
+        witnesses=witnesses,
+        neighbours=witnesses,
+        spans=spans,
+        noise=noise,
+        bounds=bounds,
+    )

@@ -20,14 +20,15 @@ from stillwell_training.audit.learning import Learned, pieces_of
 from stillwell_training.audit.plain import is_code, marked, plain_faults
 from stillwell_training.audit.stretches import stretches_of
 from stillwell_training.audit.two_ways import TwoWays, estimated, seen
-from stillwell_training.audit.values import Estimates, Evidence, Stretch, Task
+from stillwell_training.audit.values import Estimates, Evidence, Fault, Task
 from stillwell_training.fit.calibrating import shipped
-from stillwell_training.history.cleaning import Cleaned, clean
+from stillwell_training.history.cleaning import MOST_WHOLE, Cleaned, clean, usable
 from stillwell_training.lessons.examples import GRAIN
 from stillwell_training.lessons.troubles import Lesson
 from stillwell_training.workers import Spread
 
 MOST_TAGS = 1000
+LEARNED_READINGS = 2_000_000  # it is fitted six times, so it takes fewer than `learn` does
 SURE, LIKELY, DOUBTFUL = 0.7, -1.5, -1.0  # log-odds: that a fault reaches; as far as which it lasts; of a doubt
 RUN_UP = 400  # samples either side of a piece, in which the detector settles
 UNCHECKED = 0.35  # spans: the error that 1% of its witnesses' verdicts pass, from which they say too little
@@ -50,15 +51,17 @@ def _pieces(learned: Learned, times: Floats) -> Iterator[_Piece]:
             yield _Piece(two, rows, slice(max(rows.start - RUN_UP, 0), rows.stop + RUN_UP))
 
 
-def _odds(network: bytes, piece: _Piece, values: Floats) -> Singles:
+def _odds(network: bytes, piece: _Piece, values: Floats, unusable: Mask) -> Singles:
+    values = np.where(unusable, np.nan, values)
     features, localizer = seen(piece.two, Lesson.of(values), shipped()[0])[0][piece.inner], as_localizer(network)
     blocks = np.array_split(features, len(features) * values.shape[1] // (BLOCK_READINGS + values.shape[1]) + 1)
     return np.concatenate([localizer(block * GRAIN)[:, 0] for block in blocks]).astype(np.float16)
 
 
-def _estimates(pieces: list[_Piece], values: Floats, spread: Spread, wanted: Mask) -> Estimates:
+def _estimates(pieces: list[_Piece], values: Floats, unusable: Mask, spread: Spread, wanted: Mask) -> Estimates:
     found, pieces = Estimates.none(values.shape), [each for each in pieces if wanted[each.rows].any()]
-    given = ((each.two, values[each.around], wanted[each.around]) for each in pieces)
+    unknown = wanted | unusable
+    given = ((each.two, values[each.around], unknown[each.around]) for each in pieces)
     for piece, part in zip(pieces, spread(estimated, *zip(*given, strict=True)) if pieces else (), strict=True):
         found.value[piece.rows], found.sd[piece.rows] = part.value[piece.inner], part.sd[piece.inner]
     return found
@@ -72,14 +75,15 @@ def _cleaned(history: History, meanings: Mapping[str, Meaning]) -> tuple[Cleaned
     cleaned, notes = clean(replace(history, values=learnable), meanings, ())
     if len(cleaned.tags) > MOST_TAGS:
         raise ValueError(f"has {len(cleaned.tags):,} tags, and audit takes {MOST_TAGS:,}; split it, or give --bundle")
+    kept, times = usable(cleaned.values, cleaned.times, LEARNED_READINGS // min(len(cleaned.tags), MOST_WHOLE))
     values = np.empty((len(learnable), len(cleaned.tags)), order="F")
     for k, tag in enumerate(cleaned.tags):
         is_rate = tag in cleaned.totalizers and tag not in history.totalizers
         values[:, k] = (learnable if is_rate else history.values)[:, history.tags.index(tag)]
-    return cleaned, values, notes
+    return replace(cleaned, values=kept, times=times), values, notes
 
 
-def _plain(cleaned: Cleaned, values: Floats, held: tuple[str, ...]) -> list[Stretch]:
+def _plain(cleaned: Cleaned, values: Floats, held: tuple[str, ...]) -> list[Fault]:
     found = []
     for k, tag in enumerate(cleaned.tags):
         low, high = cleaned.ranges.get(tag, (None, None))
@@ -94,35 +98,37 @@ def evidence_of(
     """With the tags that were given as running totals, and notes. Raises ValueError if it cannot be learned from."""
     cleaned, values, notes = _cleaned(history, meanings)
     plain, is_sensor = _plain(cleaned, values, history.held), np.isin(cleaned.tags, cleaned.sensors)
-    told = np.where(marked(values.shape, plain), np.nan, values)
+    unusable = marked(values.shape, (each.stretch for each in plain)) | np.isnan(values)
     for k, tag in enumerate(cleaned.tags):
         if tag in cleaned.statuses:
-            told[~np.isin(told[:, k], cleaned.statuses[tag]), k] = np.nan
+            unusable[:, k] |= ~np.isin(values[:, k], cleaned.statuses[tag])
     rows = np.searchsorted(history.times, cleaned.times - cleaned.period_s / 2)
-    sample = np.where(np.isnan(cleaned.values).all(axis=1, keepdims=True), np.nan, told[rows])
-    cleaned, judged = (
-        replace(cleaned, values=np.where(np.isnan(sample), np.nan, cleaned.values)),
-        cleaned.judged & is_sensor,
-    )
+    sample = np.where(np.isnan(cleaned.values).all(axis=1, keepdims=True) | unusable[rows], np.nan, values[rows])
+    judged = cleaned.judged & is_sensor
+    cleaned = replace(cleaned, values=np.where(np.isnan(sample), np.nan, cleaned.values))
     learned = learning.learn(cleaned, sample, judged, spread, task("Learning the plant", learning.STEPS))
 
-    pieces = [each for each in _pieces(learned, history.times) if not np.isnan(told[each.rows]).all()]
+    pieces = [each for each in _pieces(learned, history.times) if not unusable[each.rows].all()]
     odds, advance = np.full(values.shape, -np.inf, np.float16), task("Judging every reading", len(pieces))
-    parts = spread(partial(_odds, learned.network), pieces, (told[each.around] for each in pieces))
+    given = ([table[each.around] for each in pieces] for table in (values, unusable))
+    parts = spread(partial(_odds, learned.network), pieces, *given)
     for piece, part in zip(pieces, parts, strict=True):
         odds[piece.rows] = np.where(judged, part, -np.inf)
         advance()
 
     expectations = learned.folds[0].forwards
     scales, error, leaning = expectations.scales, expectations.usual[LEVEL, 0], expectations.leaning
+    columns = (np.where(its, np.nan, column) for its, column in zip(unusable.T, values.T, strict=True))
     evidence = Evidence(
         cleaned.tags,
         cleaned.units,
         cleaned.period_s,
         values,
-        stretches=plain + stretches_of(told, odds, SURE, LIKELY),
+        plain=plain,
+        crept=[],
+        stretches=stretches_of(columns, odds, SURE, LIKELY),
         doubtful=odds > DOUBTFUL,
-        estimate=partial(_estimates, pieces, told, spread),
+        estimate=partial(_estimates, pieces, values, unusable, spread),
         witnesses=[each.tolist() for each in np.split(leaning.indices, leaning.indptr[1:-1])],
         neighbours=expectations.neighbours.T.tolist(),
         spans=scales.span,

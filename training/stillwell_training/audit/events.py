@@ -1,6 +1,7 @@
 """An event that several instruments agree on, such as a storm, is no fault of the one that shows it most."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from stillwell.core.model import Floats
 from stillwell_training.audit.values import Evidence, Stretch
@@ -8,7 +9,8 @@ from stillwell_training.fit.expectations import filled
 
 ALIKE = 0.6  # the correlation from which two tags take one course
 LAGS = 10  # in a stretch: their changes are compared over so large a part of it, as one may lag behind
-RARE = 0.9  # the share of such stretches of time in which a tag moves less, if it takes part in an event
+RARE, WIDER = 0.9, 1.5  # a tag in an event moves further than in that share of such times, and so many times as far
+EXTREME, BEYOND = 0.01, 0.1  # or passes all but that share of its readings, by so much of their range
 FEWEST, MOST_COMPARED = 12, 200  # samples; stretches
 
 
@@ -17,19 +19,24 @@ def _sweeps(values: Floats) -> Floats:
     return np.asarray(np.fmax.reduce(values, axis=-1) - np.fmin.reduce(values, axis=-1))
 
 
+def _is_stirred(readings: Floats, part: Floats) -> bool:
+    """In this part of them they move further than they usually do in so long, or beyond their usual range."""
+    every = sliding_window_view(readings, len(part))
+    usual = _sweeps(every[:: max(len(every) // MOST_COMPARED, len(part) // 4, 1)])
+    usual = np.append(usual[~np.isnan(usual)], _sweeps(part))
+    low, high = np.nanquantile(readings, [EXTREME, 1 - EXTREME])
+    is_beyond = np.nanmax(np.abs(part - (low + high) / 2)) > (0.5 + BEYOND) * (high - low)
+    return bool(is_beyond or usual[-1] > max(np.quantile(usual, RARE), WIDER * np.median(usual)))
+
+
 def is_event(evidence: Evidence, stretch: Stretch) -> bool:
-    """Another sensor takes the same course then, and moves further than it usually does in so long."""
+    """Another sensor takes the same course then, and that is unusual for it."""
     margin = max((stretch.end - stretch.start) // 4, FEWEST // 2)
-    part = evidence.values[max(stretch.start - margin, 0) : stretch.end + margin]
-    lag = min(len(part) // LAGS + 1, len(part) - 1)
-    courses = filled(part)
-    courses = courses[lag:] - courses[:-lag]  # or any two trends would be alike
-    courses -= courses.mean(axis=0)
-    courses /= np.linalg.norm(courses, axis=0) + 1e-300
-    is_alike = (np.abs(courses[:, stretch.tag] @ courses) > ALIKE) & ~np.isnan(evidence.noise)
-    for tag in set(np.flatnonzero(is_alike).tolist()) & set(evidence.neighbours[stretch.tag]):
-        others = np.lib.stride_tricks.sliding_window_view(evidence.values[:, tag], len(part))
-        usual = _sweeps(others[:: max(len(others) // MOST_COMPARED, len(part) // 4)])
-        if np.mean(usual[~np.isnan(usual)] < _sweeps(part[:, tag])) > RARE:
-            return True
-    return False
+    others = [tag for tag in evidence.neighbours[stretch.tag] if tag != stretch.tag and evidence.noise[tag] > 0]
+    part = evidence.values[max(stretch.start - margin, 0) : stretch.end + margin, [stretch.tag, *others]]
+    lag, courses = len(part) // LAGS + 1, filled(part)
+    changes = courses[lag:] - courses[:-lag]  # or any two trends would be alike
+    changes -= changes.mean(axis=0)
+    changes /= np.linalg.norm(changes, axis=0) + 1e-300
+    is_alike = np.abs(changes[:, 0] @ changes) > ALIKE
+    return any(is_alike[k] and _is_stirred(evidence.values[:, tag], part[:, k]) for k, tag in enumerate(others, 1))

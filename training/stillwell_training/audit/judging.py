@@ -8,7 +8,7 @@ import numpy as np
 from stillwell.core.model import Floats, Mask
 from stillwell.core.values import Codes
 from stillwell_training.audit.events import is_event
-from stillwell_training.audit.kinds import story_of
+from stillwell_training.audit.kinds import middle, story_of
 from stillwell_training.audit.plain import marked, runs_of
 from stillwell_training.audit.swaps import swaps_in
 from stillwell_training.audit.values import OFF_BY, Audit, Estimates, Evidence, Fault, Flag, Kind, Stretch
@@ -33,10 +33,20 @@ def _windows(stretches: Sequence[Stretch], length: int) -> Iterator[tuple[Stretc
             yield each, each._replace(start=start, end=min(each.end + min(rows, AFTER), latest))
 
 
+def _may_be_real(evidence: Evidence, fault: Fault, sd: float) -> bool:
+    """With no jump, a reading's course may be the plant's own. `sd` is that of its estimate."""
+    stretch, is_noise = fault.stretch, fault.kind is Kind.NOISY
+    if np.isnan(evidence.bounds[stretch.tag]):
+        is_unproven = not fault.witnesses or stretch.chance < ALONE
+    else:
+        is_unproven = abs(fault.size) < APART * sd
+    return (is_unproven and not is_noise) or is_event(evidence, stretch)
+
+
 def _diagnosed(evidence: Evidence, stretches: Sequence[Stretch], others: Mask) -> Iterator[Fault]:
     """The `others` are faulty in ways that are known already."""
     windows = list(_windows(stretches, len(others)))
-    expected = evidence.estimate(marked(others.shape, (window for _, window in windows)) | others).value
+    expected, sd = evidence.estimate(marked(others.shape, (window for _, window in windows)) | others)
     for stretch, window in windows:
         tag = stretch.tag
         rows = window.start + np.flatnonzero(~np.isnan(evidence.values[window.place]) & ~others[window.place])
@@ -45,12 +55,10 @@ def _diagnosed(evidence: Evidence, stretches: Sequence[Stretch], others: Mask) -
             continue
         readings, span = evidence.values[rows, tag], evidence.spans[tag]
         story = story_of(readings, expected[rows, tag].astype(float), start, end, span, evidence.noise[tag])
-        stretch = stretch._replace(start=int(rows[story.start]), end=int(rows[story.end - 1]) + 1)
+        fault = story.fault(stretch, rows, evidence.witnesses[tag])
         is_slight = story.kind in OFF_BY and abs(story.size) < LEAST * span
-        is_unwitnessed = np.isnan(evidence.bounds[tag]) and stretch.chance < ALONE
-        may_be_real = not story.is_sudden and (is_unwitnessed or is_event(evidence, stretch))
-        if not (is_slight or may_be_real):
-            yield Fault(stretch, story.kind, story.size, evidence.witnesses[tag])
+        if not is_slight and (story.is_sudden or not _may_be_real(evidence, fault, middle(sd[stretch.place]))):
+            yield fault
 
 
 def _apart(faults: Sequence[Fault], shape: tuple[int, ...]) -> list[Fault]:
@@ -92,17 +100,18 @@ def judge(evidence: Evidence, times: Floats, fill: bool = False) -> Audit:
     """With `fill`, short gaps in the sensors' readings are estimated too."""
     values, shape, missing = evidence.values, evidence.values.shape, np.isnan(evidence.values)
     swaps = swaps_in(evidence, marked(shape, evidence.stretches))
-    plain = [Fault(each, each.kind, np.nan, evidence.witnesses[each.tag]) for each in evidence.stretches if each.kind]
-    known = marked(shape, (each.stretch for each in plain + swaps))
-    rest = [each for each in evidence.stretches if not each.kind and known[each.place].mean() < 0.9]
-    faults = plain + swaps + _apart(list(_diagnosed(evidence, rest, known)), shape)
+    plain = [each._replace(witnesses=evidence.witnesses[each.stretch.tag]) for each in evidence.plain]
+    is_plain = marked(shape, (each.stretch for each in plain))
+    known = is_plain | marked(shape, (each.stretch for each in swaps))
+    rest = [each for each in evidence.stretches if known[each.place].mean() < 0.9]
+    faults = plain + swaps + _apart([*evidence.crept, *_diagnosed(evidence, rest, known)], shape)
 
     listed = marked(shape, (each.stretch for each in faults)) & ~missing
     gaps = _short_gaps(missing & ~np.isnan(evidence.noise)) if fill else np.False_
     estimates = evidence.estimate(listed | gaps)
     for stretch, _, _, (other,) in swaps:
-        is_plain = marked(shape, (each.stretch for each in plain))[stretch.start : stretch.end, other]
-        estimates.value[stretch.place] = np.where(is_plain, np.nan, values[stretch.start : stretch.end, other])
+        its = stretch._replace(tag=other).place
+        estimates.value[stretch.place] = np.where(is_plain[its], np.nan, values[its])
         estimates.sd[stretch.place] = 0 * estimates.value[stretch.place]
 
     good = estimates.sd < GOOD * evidence.spans.astype(np.float32)

@@ -1,12 +1,13 @@
 """What kind of fault a stretch is, with its true ends and its size, from how it departs from its estimates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from stillwell.core.model import Floats
-from stillwell_training.audit.values import Kind
+from stillwell.core.model import Floats, Indices
+from stillwell.detectors.learned.memory import Singles
+from stillwell_training.audit.values import Fault, Kind, Stretch
 from stillwell_training.fit.expectations import noise_of
 
 SPIKE = 3  # samples, at the most
@@ -30,6 +31,11 @@ class Story(NamedTuple):
     size: float
     is_sudden: bool = True  # it begins or ends with a jump, or with the recording
 
+    def fault(self, stretch: Stretch, rows: Indices, witnesses: Sequence[int]) -> Fault:
+        """`rows` are those of the readings."""
+        stretch = stretch._replace(start=int(rows[self.start]), end=int(rows[self.end - 1]) + 1)
+        return Fault(stretch, self.kind, float(self.size), witnesses)
+
 
 def _best_run(scores: Floats) -> tuple[int, int]:
     """The places between which they add up to the most."""
@@ -38,7 +44,8 @@ def _best_run(scores: Floats) -> tuple[int, int]:
     return int(sums[:end].argmin()), end
 
 
-def _middle(values: Floats) -> float:
+def middle(values: Singles) -> float:
+    """The median of those that are known."""
     known = values[~np.isnan(values)]
     return float(np.median(known)) if len(known) else np.nan
 
@@ -87,19 +94,20 @@ def _gradual(departure: Floats, expected: Floats, start: int, end: int) -> Story
         found = Story(Kind.EXCURSION, start, end, float(departure[peak]))
     jumps = np.abs(np.diff(departure, prepend=np.inf, append=np.inf))
     largest = max(jumps[max(edge - 2, 0) : edge + 3].max() for edge in (found.start, found.end))
-    return found._replace(is_sudden=largest > SUDDEN * np.abs(departure[found.start : found.end]).max())
+    least = max(SUDDEN * np.abs(departure[found.start : found.end]).max(), 2 * ROUGH * noise_of(departure))
+    return found._replace(is_sudden=largest > least)
 
 
 def _still(readings: Floats, expected: Floats, start: int, end: int, span: float, noise: float) -> Story | None:
     """If most of the stretch lies at zero, or stands still while it should move."""
     level, band = np.median(readings[start:end]), BAND * noise
-    is_dead = abs(level) < max(band, ZERO * span) and not abs(_middle(expected[start:end])) < 2 * ZERO * span
+    is_dead = abs(level) < max(band, ZERO * span) and not abs(middle(expected[start:end])) < 2 * ZERO * span
     is_near = np.abs(readings[start:end] - level) < (max(band, ZERO * span) if is_dead else 0.75 * band)
     first, last = (start + each for each in _best_run(is_near - np.float64(0.9)))
     is_stuck = last - first >= FEWEST and not np.ptp(expected[first:last]) < 2 * band
     if last - first < MOSTLY * (end - start) or not (is_dead or is_stuck):
         return None
-    return Story(Kind.DROPOUT if is_dead else Kind.STUCK, first, last, _middle((readings - expected)[first:last]))
+    return Story(Kind.DROPOUT if is_dead else Kind.STUCK, first, last, middle((readings - expected)[first:last]))
 
 
 def story_of(readings: Floats, expected: Floats, start: int, end: int, span: float, noise: float) -> Story:
@@ -121,5 +129,6 @@ def story_of(readings: Floats, expected: Floats, start: int, end: int, span: flo
         return Story(Kind.SPIKE, first, last, float(departure[start + sizes.argmax()]))
     rough = noise_of(inner)
     if len(inner) >= FEWEST and rough > max(ROUGH * noise, np.median(sizes) / 2):
-        return Story(Kind.NOISY, start, end, rough, is_sudden=False)
+        first, last = (start + each for each in _best_run(np.minimum(sizes, rough) - rough / 4))
+        return Story(Kind.NOISY, first, last, rough, is_sudden=False)
     return _gradual(departure, expected, start, end)

@@ -36,11 +36,12 @@ SUSPECTED = (
     -1.0,
     -3.0,
 )  # the sum of both ways' log-odds, from which a stretch is left out of learning; and as far as which
+PLAIN = 2.0, -1.0  # the same, for a tag of which too much is suspected
 LARGE, BESIDE = 3.0, 2.0  # times its spread, and times its neighbours', from which an error is left out too
 ERRATIC_FOR, OFF_FOR = 33, 129  # samples over which all of a tag's errors are averaged, and those of its level
 LASTING = 0.9, 0.2  # as SUSPECTED, for the log of such a mean in spreads
 COMPANY = 0.7  # of its neighbours' own, which is taken off that
-MOST_LEFT_OUT = 0.6  # of a tag's readings
+MOST_LEFT_OUT = 0.45  # of a tag's readings
 LESSON_READINGS, MOST_LESSONS = 7_000_000, 80  # as they are counted for tuning the localizer
 PIECE_READINGS, SHORTEST_PIECE = 500_000, 1500  # that a worker takes at once; samples
 SHOWINGS, RATE = 600_000, 2e-3
@@ -83,20 +84,26 @@ def _beside(sizes: Singles, neighbours: Indices) -> Singles:
 
 
 def _screened(piece: tuple[TwoWays, Floats]) -> Mask:
-    """What the shipped localizer suspects, and what is far off both ways while its neighbours are not."""
+    """(2, samples, tags): the readings that are suspected, and the most plainly faulty of those.
+
+    The shipped localizer suspects some. Others are far off both ways while their neighbours are not.
+    """
     (two, values), localizer = piece, as_localizer(mlp.graph_of(shipped()[0]))
     odds, sizes = np.empty((2, *values.shape)), np.empty((2, len(values), len(HORIZONS), values.shape[1]), np.float32)
     for way, rows, view in both_views(two, Lesson.of(values)):
         odds[way, WAYS[way]][rows] = localizer(view.features)[:, 0]
         sizes[way, WAYS[way]][rows] = np.abs(view.errors.errors[:, :, 0] / view.errors.spread[:, :, 0])
     steady = np.column_stack([median_filter(column, 5) for column in odds.sum(axis=0).T])
-    stretches, neighbours = stretches_of(values, steady, *SUSPECTED), two.forwards.neighbours
+    stretches, neighbours = stretches_of(values.T, steady, *SUSPECTED), two.forwards.neighbours
+    is_witnessed = two.forwards.leaning.sum(axis=1) > 0  # or its level's error is only how far it has wandered
+    sizes[:, :, LEVEL] *= is_witnessed
     for size, window in ((sizes.mean(axis=(0, 2)), ERRATIC_FOR), (sizes[:, :, LEVEL].mean(axis=0), OFF_FOR)):
         lately = uniform_filter1d(np.log(size + 0.3), window, axis=0)
-        stretches += stretches_of(values, lately - COMPANY * _beside(lately, neighbours).clip(min=0), *LASTING)
+        stretches += stretches_of(values.T, lately - COMPANY * _beside(lately, neighbours).clip(min=0), *LASTING)
     largest = sizes.min(axis=0).max(axis=1)
     is_large = largest > np.maximum(LARGE, BESIDE * _beside(largest, neighbours))
-    return np.asarray(binary_dilation(marked(values.shape, stretches) | is_large, np.ones((5, 1), bool)))
+    plainest = marked(values.shape, stretches_of(values.T, steady, *PLAIN)) | is_large
+    return np.asarray(binary_dilation([marked(values.shape, stretches) | plainest, plainest], np.ones((1, 5, 1), bool)))
 
 
 def _taught(judged: Mask, piece: tuple[TwoWays, Floats], seed: Sequence[int]) -> Examples:
@@ -126,9 +133,9 @@ def learn(history: Cleaned, told: Floats, judged: Mask, spread: Spread, advance:
     for faulty in FAULTY[:-1]:
         folds = _fit(rest, faulty, spread)
         advance()
-        suspected = np.vstack(list(spread(_screened, _pieces(folds, told)))) & judged
-        suspected &= (suspected & known).sum(axis=0) < MOST_LEFT_OUT * known.sum(axis=0)
-        rest = replace(history, values=np.where(suspected, np.nan, history.values))
+        suspected = np.hstack(list(spread(_screened, _pieces(folds, told)))) & judged
+        suspected &= (suspected & known).sum(axis=1, keepdims=True) < MOST_LEFT_OUT * known.sum(axis=0)
+        rest = replace(history, values=np.where(suspected.any(axis=0), np.nan, history.values))
         advance()
     folds = _fit(rest, FAULTY[-1], spread)
     advance()

@@ -7,7 +7,7 @@ import numpy as np
 from stillwell.core.model import Floats, Indices, Mask
 from stillwell.core.values import LARGEST_READING
 from stillwell.detectors.learned.plausibility import EDGE, GROSS
-from stillwell_training.audit.values import Kind, Stretch
+from stillwell_training.audit.values import Fault, Kind, Stretch
 
 MOST_CODES = 6  # that one instrument gives
 SENTINELS = (999, 999.9, 999.99, 6999, 7999, 9999, 32767, 32768, 65535, 99999, 999999)  # codes even if they come once
@@ -60,11 +60,11 @@ def _stuck(column: Floats) -> Iterator[tuple[int, int]]:
     yield from zip((starts[stuck] + 1).tolist(), ends[stuck].tolist(), strict=True)
 
 
-def plain_faults(tag: int, column: Floats, limits: Floats, may_stick: bool) -> list[Stretch]:
+def plain_faults(tag: int, column: Floats, limits: Floats, may_stick: bool) -> list[Fault]:
     """`limits` are the lowest and the highest reading that the engineer allows."""
     codes = is_code(column)
     impossible = ((column < limits[0]) | (column > limits[1])) & ~codes
     found = {Kind.CODE: runs_of(codes), Kind.IMPOSSIBLE: runs_of(impossible)}
     if may_stick:
         found[Kind.STUCK] = list(_stuck(np.where(codes | impossible, np.nan, column)))
-    return [Stretch(tag, *rows, kind=kind) for kind, its in found.items() for rows in its]
+    return [Fault(Stretch(tag, *rows), kind, np.nan, ()) for kind, its in found.items() for rows in its]

@@ -1,5 +1,7 @@
 """From each reading's log-odds of being faulty to stretches."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.ndimage import median_filter
 from scipy.special import expit
@@ -16,10 +18,10 @@ FEW = 5  # of its surest readings, which are passed over for a long stretch's ch
 LEAST_HELD = 12  # samples: a standstill that is wholly faulty if it begins or ends so
 
 
-def stretches_of(values: Floats, odds: Singles, sure: float, likely: float) -> list[Stretch]:
+def stretches_of(columns: Iterable[Floats], odds: Singles, sure: float, likely: float) -> list[Stretch]:
     """Each has a reading over `sure`, and goes on either way while they are over `likely`. Gaps are passed over."""
     found = []
-    for tag, column in enumerate(values.T):
+    for tag, column in enumerate(columns):
         (rows,) = (~np.isnan(column)).nonzero()
         its = odds[rows, tag]
         for start, end in _joined(column[rows], _held(column[rows], _peaks(its, sure, likely))):

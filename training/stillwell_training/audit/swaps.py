@@ -28,7 +28,7 @@ def _stands_out(pair: Floats) -> bool:
 def swaps_in(evidence: Evidence, faulty: Mask) -> list[Fault]:
     """Two for each, and with no size yet."""
     values, found = evidence.values, dict[tuple[int, int], Fault]()
-    for stretch in (each for each in evidence.stretches if not each.kind):
+    for stretch in evidence.stretches:
         tag, first, least = stretch.tag, max(stretch.start - NEAR, 0), LEAST * evidence.spans[stretch.tag]
         near = values[first : stretch.start + NEAR]
         for row, other in np.argwhere(_crossings(near[:, tag], near, least) & ~np.isnan(evidence.noise)).tolist():

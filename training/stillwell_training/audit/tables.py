@@ -35,7 +35,7 @@ def write_faults(path: Path, audit: Audit) -> None:
     tags, times = audit.evidence.tags, audit.times
     rows = (
         (tags[tag], iso(times[start]), iso(times[end - 1]), kind, size, chance, "|".join(tags[k] for k in witnesses))
-        for (tag, start, end, chance, _), kind, size, witnesses in audit.faults
+        for (tag, start, end, chance), kind, size, witnesses in audit.faults
     )
     _write(path, ("tag", "start", "end", "kind", "size", "chance", "witnesses"), rows)
 

@@ -46,7 +46,6 @@ class Stretch(NamedTuple):
     start: int
     end: int  # the row after its last
     chance: float = 1.0  # that they are faulty
-    kind: Kind | None = None  # if that is plain without any witness
 
     @property
     def place(self) -> tuple[slice, int]:
@@ -79,7 +78,9 @@ class Evidence:
     units: Mapping[str, str]
     period_s: float
     values: Floats  # with a running total's rates in place of its readings
-    stretches: list[Stretch]  # that are faulty. Those of one tag may overlap
+    plain: list[Fault]  # that need no witness
+    crept: list[Fault]  # too slowly for the detector
+    stretches: list[Stretch]  # that the detector finds faulty
     doubtful: Mask
     estimate: Callable[[Mask], Estimates]  # of these readings, from all the others
     witnesses: Sequence[Sequence[int]]

@@ -32,6 +32,7 @@ from stillwell_training.audit.values import Audit, Evidence, Flag
 from stillwell_training.workers import progress_bars, workers
 
 CLEANED, FLAGS, FAULTS, REPORT = "cleaned.csv", "flags.csv", "faults.csv", "report.html"
+WORKERS = 2  # one for each way. Each may take a gigabyte
 USUAL_S = 4 * WEEK_S  # that `health` looks at
 
 
@@ -77,7 +78,7 @@ def write_audit(
     check_free(out / FAULTS, FileKind.FAULTS, inputs=inputs)
     check_free(out / REPORT, FileKind.PAGE, inputs=inputs)
     meanings = read_meanings(tags) if tags else {}
-    with staging(out) as scratch, workers() as pool, progress_bars() as progress, threadpool_limits(1):
+    with staging(out) as scratch, workers(WORKERS) as pool, progress_bars() as progress, threadpool_limits(1):
         advance = _task(progress, "Reading", 1)
         wanted = (bundle.model.tags, bundle.model.period_s) if bundle else (None, period_s)
         history = read_history(paths, options, *wanted)

@@ -42,6 +42,7 @@ WORTH = (0.02, 0.05, 0.08, 0.08)  # at each horizon: the fall in the log of the 
 FINEST = 1e-3  # of a tag's span: no error is expected to be smaller
 NEIGHBOURS = 8
 BRIEF, STRETCHES = 0.6, 100  # a tag that is in less than that share of so many stretches is fitted on those alone
+SCREENED = 0.97  # the same, where its faults have been left out and long gaps are the rule
 VALUE, SQUARE, ONE, PRODUCT = map(Columns._fields.index, ("value", "square", "one", "products"))
 
 
@@ -284,11 +285,11 @@ def _calm(errors: Floats, share: float) -> Floats:
     return np.where(sizes[stretches] <= np.quantile(sizes, 1 - share), errors, np.nan)
 
 
-def _rows_of(known: Mask) -> Indices:
+def _rows_of(known: Mask, brief: float) -> Indices:
     """Those on which a tag is fitted. It must have readings in every fold of them."""
     stretches = np.arange(len(known)) * STRETCHES // len(known)
     rows = np.flatnonzero(np.isin(stretches, stretches[known]))
-    return rows if 10 * FOLDS < len(rows) < BRIEF * len(known) else np.arange(len(known))
+    return rows if 10 * FOLDS < len(rows) < brief * len(known) else np.arange(len(known))
 
 
 def fit_part(scales: Scales, values: Floats, own: Indices, faulty: float = 0) -> Part:
@@ -297,7 +298,9 @@ def fit_part(scales: Scales, values: Floats, own: Indices, faulty: float = 0) ->
     statuses, gated = np.flatnonzero(scales.is_status & scales.moves), dict[tuple[int | None, bytes], list[int]]()
     for tag in own.tolist():
         gate = find_gate(scaled, tag, statuses) if scales.moves[tag] and not scales.is_status[tag] else None
-        gated.setdefault((gate, _rows_of(~np.isnan(scaled[:, tag])).tobytes()), []).append(tag)
+        gated.setdefault(
+            (gate, _rows_of(~np.isnan(scaled[:, tag]), SCREENED if faulty else BRIEF).tobytes()), []
+        ).append(tag)
     usual, rare, steady = np.zeros((3, *shape), np.float32)
     spread, surprise = np.zeros((4, *shape), np.float32), np.zeros((len(values), len(own)), np.float32)
     part = Part([], spread, usual, rare, steady, np.full(len(own), -1), surprise)

@@ -150,12 +150,12 @@ def most_rows(tags: int) -> int:
     return min(MOST_VALUES // min(tags, MOST_WHOLE), MOST_ZONED_VALUES // tags, MOST_ROWS) // BLOCKS * BLOCKS
 
 
-def usable(values: Floats, times: Floats) -> tuple[Floats, Floats]:
-    """Less long gaps, and thinned if there is more than learning needs."""
+def usable(values: Floats, times: Floats, most: int = MOST_ROWS) -> tuple[Floats, Floats]:
+    """Less long gaps, and thinned if there is more than learning needs or than the `most` samples."""
     (rows,) = mostly_read(values).nonzero()
     if len(rows) < FEWEST_SAMPLES:
         raise ValueError(f"has {len(rows)} usable samples, and learning needs at least {FEWEST_SAMPLES}")
-    most = most_rows(values.shape[1]) // BLOCKS
+    most = min(most, most_rows(values.shape[1])) // BLOCKS
     rows = np.concatenate([part[-most:] for part in np.array_split(rows, BLOCKS)])
     places = np.minimum(np.diff(rows, prepend=rows[0]), LONGEST_GAP).cumsum()
     kept = np.full((places[-1] + 1, values.shape[1]), np.nan)
