@@ -17,7 +17,7 @@ from stillwell_training.audit.plain import is_code, plain_faults
 from stillwell_training.audit.stretches import stretches_of
 
 NAMES = {"hill": "=1+1", "street": "<script>$x$", "ph": "p,H"}
-TAGS = (*(NAMES.get(tag, tag) for tag in waterworks.TOWN), "total", "note")
+TAGS = (*(NAMES.get(tag, tag) for tag in waterworks.TOWN), "total", "note", "broken")
 GAP, OUTLET, TOTAL = slice(2400, 2406), waterworks.TOWN.index("outlet"), len(waterworks.TOWN)
 
 
@@ -35,7 +35,8 @@ def numbers(path):
 def audited(tmp_path_factory):
     folder, (honest, told) = tmp_path_factory.mktemp("audit"), ailing(1)
     rare = np.where(np.arange(len(told)) % 700 == 5, 0.123456789, np.nan)
-    told = np.column_stack([told, 1e6 + honest[:, 3].cumsum().round(2), rare])
+    broken = np.where(np.arange(len(told)) < 200, honest[:, 0] + honest[:, 1], -9999).round(2)
+    told = np.column_stack([told, 1e6 + honest[:, 3].cumsum().round(2), rare, broken])
     told[GAP, OUTLET] = np.nan
     path = waterworks.export(folder / "town.csv", told, TAGS, 900)
     result = stillwell("audit", path, "--out", folder / "out", "--fill")
@@ -61,9 +62,9 @@ def test_sound_readings_come_back_exactly_and_a_storm_is_no_fault(audited):
     assert (cleaned[kept] == told[kept]).all()
     assert (np.isnan(cleaned) == np.isin(flags, ["missing", "removed"])).all()
     assert faulty[:, :TOTAL][told[:, :TOTAL] == honest].mean() < 0.002
-    assert not faulty[STORM].any()
+    assert not faulty[STORM, :-1].any()
     assert kept[:, TOTAL].mean() > 0.99
-    assert kept[:, -1].sum() == 5
+    assert kept[:, -2:].sum(axis=0).tolist() == [5, 200]
 
 
 def test_estimates_are_near_the_truth(audited):
@@ -83,7 +84,7 @@ def test_names_stay_text_and_each_instrument_gets_its_job(audited):
     assert "<script>" not in page
     for job in ("Calibrate: it read 0.", "it was swapped with =1+1", "it read the code -9999", "Clean it"):
         assert job in page
-    assert "handed back as they were: note." in said
+    assert "note" in said.partition("Not known to be well")[2]
 
 
 def test_no_input_and_no_other_file_is_overwritten(audited, tmp_path):
@@ -93,6 +94,13 @@ def test_no_input_and_no_other_file_is_overwritten(audited, tmp_path):
     short = waterworks.export(tmp_path / "short.csv", waterworks.town(50), waterworks.TOWN, 900)
     assert "needs at least 300" in refusal("audit", short, "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_tag_that_hardly_ever_worked_comes_first(audited):
+    assert (
+        "broken: Check its link, and its own diagnostics: it reads the code -9999, since"
+        in audited[3].split("\n\n")[1].splitlines()[2]
+    )
 
 
 def test_a_given_models_bundle_judges_a_file_and_may_do_so_again(bundle, tmp_path):
@@ -128,7 +136,7 @@ def test_health_lists_no_honest_sensor_and_calls_no_unchecked_one_well(town_bund
         "upper": "well",
         "ph": "unchecked",
     }
-    assert "Not known to be well, as nothing would show a steady or slow error in them: ph." in said
+    assert "Not known to be well, as nothing would show a steady or slow error in them: ph, " in said
 
 
 @given(st.integers(0, 999), st.sampled_from([-9999, 7999, 65535, 1e20]), st.floats(0.001, 0.7))

@@ -63,10 +63,11 @@ def _watched(replay: _Replay, advance: Callable[[], None]) -> tuple[list[Stretch
     model, (length, count) = replay.detector.model, replay.values.shape
     m, numbers = len(model.sensors), {tag: k for k, tag in enumerate(model.sensors)}
     faulty, safe, corrected = np.zeros((length, m), bool), np.ones((length, count), np.float16), replay.values.copy()
-    bounds = []
+    near, bounds = np.zeros((length, count), bool), []
     for row, verdict in enumerate(replay.verdicts(0, length)):
         faulty[row], safe[row, :m] = verdict.sample.status[:m] == Status.FAULT.value, verdict.safe
         corrected[row, :m] = verdict.corrected
+        near[row, [numbers[tag] for alarm in verdict.alarms for tag in alarm.near if tag in numbers]] = True
         for alarm in verdict.alarms[:1] if verdict.suspects else ():
             for tag, onset in zip(alarm.tags, alarm.onsets_of(alarm.tags), strict=True):
                 if tag in numbers:
@@ -84,7 +85,7 @@ def _watched(replay: _Replay, advance: Callable[[], None]) -> tuple[list[Stretch
         for start, end in runs_of(column)
     ]
     usual = np.pad(medians(np.array(bounds)), (0, count - m), constant_values=np.nan)
-    return stretches, safe < DOUBTFUL, corrected, np.where(np.isinf(usual), np.nan, usual)
+    return stretches, near | (safe < DOUBTFUL), corrected, np.where(np.isinf(usual), np.nan, usual)
 
 
 def _departure(found: Residuals) -> Floats:
@@ -96,8 +97,10 @@ def _departure(found: Residuals) -> Floats:
     )
 
 
-def _crept(replay: _Replay, named: list[Stretch], corrected: Floats, noise: Floats) -> Iterator[Fault]:
-    """Sensors that have crept away too slowly to be named. Any whose drift would look the same lead the witnesses."""
+def _crept(
+    replay: _Replay, named: list[Stretch], corrected: Floats, noise: Floats
+) -> Iterator[tuple[Fault, list[int]]]:
+    """Sensors that have crept away too slowly to be named, each with any whose drift would look the same."""
     model, values = replay.detector.model, replay.values
     errors = (middle(np.abs(values[each.place] - corrected[each.place])) for each in named)
     gross = (each for each, error in zip(named, errors, strict=True) if not error < GROSS * model.span[each.tag])
@@ -114,7 +117,7 @@ def _crept(replay: _Replay, named: list[Stretch], corrected: Floats, noise: Floa
             story = story._replace(kind=story.kind if story.kind in OFF_BY else Kind.DRIFT, size=drift.size)
             witnesses = list(dict.fromkeys([*drift.alike, *model.witnesses(tag).tolist()]))
             fault = story.fault(stretch, rows, witnesses)
-            yield fault._replace(stretch=fault.stretch._replace(end=len(values)))
+            yield fault._replace(stretch=fault.stretch._replace(end=len(values))), drift.alike
 
 
 def evidence_of(bundle: Bundle, values: Floats, places: Floats, resolution: Floats, task: Task) -> Evidence:
@@ -129,6 +132,9 @@ def evidence_of(bundle: Bundle, values: Floats, places: Floats, resolution: Floa
     scales = tuning.expectations.scales if isinstance(tuning, Calibration) else None
     noise = (scales.noise * scales.span)[:m] if scales else model.reading_noise
     spans, noise = (np.pad(each, (0, len(model.inputs)), constant_values=np.nan) for each in (model.span, noise))
+    crept = list(_crept(replay, named, corrected, noise))
+    for fault, alike in crept:
+        doubtful[fault.stretch.start :, alike] = True
     witnesses = [model.witnesses(k).tolist() for k in range(len(model.tags))]
     return Evidence(
         model.tags,
@@ -136,7 +142,7 @@ def evidence_of(bundle: Bundle, values: Floats, places: Floats, resolution: Floa
         model.period_s,
         values,
         plain=plain,
-        crept=list(_crept(replay, named, corrected, noise)),
+        crept=[fault for fault, _ in crept],
         stretches=named,
         doubtful=doubtful,
         estimate=replay.estimate,

@@ -22,7 +22,7 @@ from stillwell_training.audit.stretches import stretches_of
 from stillwell_training.audit.two_ways import TwoWays, estimated, seen
 from stillwell_training.audit.values import Estimates, Evidence, Fault, Task
 from stillwell_training.fit.calibrating import shipped
-from stillwell_training.history.cleaning import MOST_WHOLE, Cleaned, clean, usable
+from stillwell_training.history.cleaning import MOST_WHOLE, Cleaned, clean, respelt, usable
 from stillwell_training.lessons.examples import GRAIN
 from stillwell_training.lessons.troubles import Lesson
 from stillwell_training.workers import Spread
@@ -59,16 +59,17 @@ def _odds(network: bytes, piece: _Piece, values: Floats, unusable: Mask) -> Sing
 
 
 def _estimates(pieces: list[_Piece], values: Floats, unusable: Mask, spread: Spread, wanted: Mask) -> Estimates:
-    found, pieces = Estimates.none(values.shape), [each for each in pieces if wanted[each.rows].any()]
-    unknown = wanted | unusable
-    given = ((each.two, values[each.around], unknown[each.around]) for each in pieces)
-    for piece, part in zip(pieces, spread(estimated, *zip(*given, strict=True)) if pieces else (), strict=True):
-        found.value[piece.rows], found.sd[piece.rows] = part.value[piece.inner], part.sd[piece.inner]
+    """`wanted` also has a column for each tag that is not learned."""
+    found, learned = Estimates.none(wanted.shape), slice(values.shape[1])
+    pieces, unknown = [each for each in pieces if wanted[each.rows].any()], wanted[:, learned] | unusable
+    given = ([table[each.around] for each in pieces] for table in (values, unknown))
+    for piece, part in zip(pieces, spread(estimated, [each.two for each in pieces], *given), strict=True):
+        found.value[piece.rows, learned], found.sd[piece.rows, learned] = part.value[piece.inner], part.sd[piece.inner]
     return found
 
 
-def _cleaned(history: History, meanings: Mapping[str, Meaning]) -> tuple[Cleaned, Floats, list[str]]:
-    """What is learned from, all the readings of its tags, and notes."""
+def _cleaned(history: History, meanings: Mapping[str, Meaning]) -> tuple[Cleaned, tuple[str, ...], Floats, list[str]]:
+    """What is learned from; its tags and then the others that are not ignored; all their readings; and notes."""
     learnable = history.values.copy(order="F")
     for column in learnable.T:
         column[is_code(column)] = np.nan
@@ -76,63 +77,79 @@ def _cleaned(history: History, meanings: Mapping[str, Meaning]) -> tuple[Cleaned
     if len(cleaned.tags) > MOST_TAGS:
         raise ValueError(f"has {len(cleaned.tags):,} tags, and audit takes {MOST_TAGS:,}; split it, or give --bundle")
     kept, times = usable(cleaned.values, cleaned.times, LEARNED_READINGS // min(len(cleaned.tags), MOST_WHOLE))
-    values = np.empty((len(learnable), len(cleaned.tags)), order="F")
-    for k, tag in enumerate(cleaned.tags):
-        is_rate = tag in cleaned.totalizers and tag not in history.totalizers
-        values[:, k] = (learnable if is_rate else history.values)[:, history.tags.index(tag)]
-    return replace(cleaned, values=kept, times=times), values, notes
+    ignored = {tag for tag, meaning in meanings.items() if meaning.role == "ignore"}
+    tags = tuple(tag for tag in dict.fromkeys(cleaned.tags + history.tags) if tag not in ignored)
+    values = np.empty((len(learnable), len(tags)), order="F")
+    for k, tag in enumerate(tags):
+        given, rates = (table[:, history.tags.index(tag)] for table in (history.values, learnable))
+        is_total = tag in cleaned.totalizers and tag not in history.totalizers
+        values[:, k] = np.where(is_code(given), given, rates) if is_total else given
+    return replace(cleaned, values=kept, times=times), tags, values, notes
 
 
-def _plain(cleaned: Cleaned, values: Floats, held: tuple[str, ...]) -> list[Fault]:
-    found = []
+def _limits(meaning: Meaning) -> Floats:
+    return np.array([-np.inf if meaning.min is None else meaning.min, np.inf if meaning.max is None else meaning.max])
+
+
+def _unusable(cleaned: Cleaned, values: Floats, plain: list[Fault]) -> Mask:
+    """Of the learned tags."""
+    found = (marked(values.shape, (each.stretch for each in plain)) | np.isnan(values))[:, : len(cleaned.tags)]
     for k, tag in enumerate(cleaned.tags):
-        low, high = cleaned.ranges.get(tag, (None, None))
-        limits = np.array([-np.inf if low is None else low, np.inf if high is None else high])
-        found += plain_faults(k, values[:, k], limits, tag in cleaned.sensors and tag not in held)
+        if tag in cleaned.statuses:
+            found[:, k] |= ~np.isin(values[:, k], cleaned.statuses[tag])
     return found
+
+
+def _learned(cleaned: Cleaned, times: Floats, values: Floats, unusable: Mask, spread: Spread, task: Task) -> Learned:
+    rows = np.searchsorted(times, cleaned.times - cleaned.period_s / 2)
+    is_gap = np.isnan(cleaned.values).all(axis=1, keepdims=True)
+    told = np.where(is_gap | unusable[rows], np.nan, values[rows])
+    judged = cleaned.judged & np.isin(cleaned.tags, cleaned.sensors)
+    if not judged.any():
+        raise ValueError("no sensor's reading varies, so there is nothing to learn")
+    cleaned = replace(cleaned, values=np.where(np.isnan(told), np.nan, cleaned.values))
+    return learning.learn(cleaned, told, judged, spread, task("Learning the plant", learning.STEPS))
 
 
 def evidence_of(
     history: History, meanings: Mapping[str, Meaning], spread: Spread, task: Task
 ) -> tuple[Evidence, tuple[str, ...], list[str]]:
     """With the tags that were given as running totals, and notes. Raises ValueError if it cannot be learned from."""
-    cleaned, values, notes = _cleaned(history, meanings)
-    plain, is_sensor = _plain(cleaned, values, history.held), np.isin(cleaned.tags, cleaned.sensors)
-    unusable = marked(values.shape, (each.stretch for each in plain)) | np.isnan(values)
-    for k, tag in enumerate(cleaned.tags):
-        if tag in cleaned.statuses:
-            unusable[:, k] |= ~np.isin(values[:, k], cleaned.statuses[tag])
-    rows = np.searchsorted(history.times, cleaned.times - cleaned.period_s / 2)
-    sample = np.where(np.isnan(cleaned.values).all(axis=1, keepdims=True) | unusable[rows], np.nan, values[rows])
-    judged = cleaned.judged & is_sensor
-    cleaned = replace(cleaned, values=np.where(np.isnan(sample), np.nan, cleaned.values))
-    learned = learning.learn(cleaned, sample, judged, spread, task("Learning the plant", learning.STEPS))
+    meanings = respelt(meanings, history.tags)
+    cleaned, tags, every, notes = _cleaned(history, meanings)
+    plain, lively = [], set(cleaned.sensors) - set(history.held)
+    for k, tag in enumerate(tags):
+        plain += plain_faults(k, every[:, k], _limits(meanings.get(tag, Meaning())), tag in lively)
+    values, unusable = every[:, : len(cleaned.tags)], _unusable(cleaned, every, plain)
+    learned = _learned(cleaned, history.times, values, unusable, spread, task)
 
     pieces = [each for each in _pieces(learned, history.times) if not unusable[each.rows].all()]
-    odds, advance = np.full(values.shape, -np.inf, np.float16), task("Judging every reading", len(pieces))
+    odds, advance = np.full(every.shape, -np.inf, np.float16), task("Judging every reading", len(pieces))
     given = ([table[each.around] for each in pieces] for table in (values, unusable))
-    parts = spread(partial(_odds, learned.network), pieces, *given)
-    for piece, part in zip(pieces, parts, strict=True):
-        odds[piece.rows] = np.where(judged, part, -np.inf)
+    for piece, part in zip(pieces, spread(partial(_odds, learned.network), pieces, *given), strict=True):
+        odds[piece.rows, : len(cleaned.tags)] = np.where(learned.judged, part, -np.inf)
         advance()
 
-    expectations = learned.folds[0].forwards
+    expectations, others = learned.folds[0].forwards, len(tags) - len(cleaned.tags)
     scales, error, leaning = expectations.scales, expectations.usual[LEVEL, 0], expectations.leaning
+    noise = np.where(np.isin(cleaned.tags, cleaned.sensors), scales.noise, np.nan)
+    bounds = np.where(learned.judged & (error < UNCHECKED), error, np.nan)
+    spans, noise, bounds = (np.append(each * scales.span, [np.nan] * others) for each in (1, noise, bounds))
     columns = (np.where(its, np.nan, column) for its, column in zip(unusable.T, values.T, strict=True))
     evidence = Evidence(
-        cleaned.tags,
-        cleaned.units,
+        tags,
+        {**history.units, **cleaned.units},
         cleaned.period_s,
-        values,
+        every,
         plain=plain,
         crept=[],
         stretches=stretches_of(columns, odds, SURE, LIKELY),
         doubtful=odds > DOUBTFUL,
         estimate=partial(_estimates, pieces, values, unusable, spread),
-        witnesses=[each.tolist() for each in np.split(leaning.indices, leaning.indptr[1:-1])],
+        witnesses=[each.tolist() for each in np.split(leaning.indices, leaning.indptr[1:-1])] + [[]] * others,
         neighbours=expectations.neighbours.T.tolist(),
-        spans=scales.span,
-        noise=np.where(is_sensor, scales.noise * scales.span, np.nan),
-        bounds=np.where(judged & (error < UNCHECKED), error * scales.span, np.nan),
+        spans=spans,
+        noise=noise,
+        bounds=bounds,
     )
     return evidence, tuple(set(cleaned.totalizers) - set(history.totalizers)), notes

@@ -17,7 +17,8 @@ from stillwell_training.history.cleaning import every
 NEEDY = 0.5  # the need from which an instrument has a job
 # What adds 1 to a need.
 OFF, FAULTY, GAPS, NOISE, SPIKES = 0.02, 0.02, 0.05, 2.0, 10  # of its span; of the time, twice; times; a count
-LATELY = 0.02  # of the time: a fault that reaches so near to the end still stands
+DOUBTED = 0.05  # of its readings, from which an instrument is not called well
+LATELY = 0.02  # of its length: a fault that reaches so near to the end still stands
 JOBS = {
     Kind.SPIKE: "Check its wiring and its shielding",
     Kind.DROPOUT: "Check its power and its wiring",
@@ -49,7 +50,7 @@ class Instrument(NamedTuple):
     gaps: float
     named: float
     bound: float
-    state: str  # faulty, well, or unchecked
+    state: str  # faulty, doubtful, unchecked or well
 
 
 def seconds_of(audit: Audit, faults: Sequence[Fault]) -> float:
@@ -58,9 +59,8 @@ def seconds_of(audit: Audit, faults: Sequence[Fault]) -> float:
 
 def is_standing(audit: Audit, fault: Fault) -> bool:
     """It lasts to about the tag's last reading."""
-    later = audit.flags[fault.stretch.end :, fault.stretch.tag]
-    honest = np.count_nonzero(~np.isin(later, [Flag.MISSING, Flag.FILLED]))
-    return fault.kind is not Kind.SPIKE and int(honest) <= LATELY * (fault.stretch.end - fault.stretch.start)
+    tag, start, end, _ = fault.stretch
+    return fault.kind is not Kind.SPIKE and int(audit.ends[tag]) - end <= LATELY * (end - start)
 
 
 def in_words(audit: Audit, fault: Fault) -> str:
@@ -144,6 +144,7 @@ def _instrument(audit: Audit, tag: int, faults: Sequence[Fault], watched: Mask) 
     pace = WEEK_S / seconds_of(audit, [standing]) if standing and standing.kind is Kind.DRIFT else 0
     stuck = marked((len(flags), 1), (x.stretch._replace(tag=0) for x in faults if x.kind in (Kind.STUCK, Kind.DROPOUT)))
     is_listed = marked((len(flags), 1), (each.stretch._replace(tag=0) for each in faults))
+    is_doubted = np.count_nonzero(flags == Flag.DOUBTFUL) > DOUBTED * read.sum()
     return Instrument(
         name,
         evidence.units.get(name, ""),
@@ -151,14 +152,14 @@ def _instrument(audit: Audit, tag: int, faults: Sequence[Fault], watched: Mask) 
         action=jobs[0][1] if jobs else "",
         drift=size,
         drift_of_span=size / span,
-        drift_of_span_a_week=size / span * pace,
+        drift_of_span_a_week=size / span * pace + 0,
         noise=noise,
         noise_over_usual=ratio,
         stuck=float(stuck.mean() + 0 * evidence.noise[tag]),
         gaps=gaps,
         named=float(is_listed.mean()),
         bound=bound,
-        state="faulty" if jobs else "unchecked" if np.isnan(bound) else "well",
+        state="faulty" if jobs else "doubtful" if is_doubted else "unchecked" if np.isnan(bound) else "well",
     )
 
 
@@ -175,13 +176,15 @@ def ranked(audit: Audit, watched: Mask) -> list[Instrument]:
     return sorted(found, key=lambda each: (-each.need, -each.named, each.state != "well"))
 
 
-def gist(instruments: Sequence[Instrument], sensors: Sequence[str], most: int = 5) -> Iterator[str]:
+def gist(instruments: Sequence[Instrument], most: int = 5) -> Iterator[str]:
     """For the terminal, and the top of the report."""
     needy = [each for each in instruments if each.action]
     yield from (f"{each.tag}: {each.action}" for each in needy[:most])
     if len(needy) > most:
         yield f"{len(needy) - most} more need attention: {listing([each.tag for each in needy[most:]])}."
+    if doubtful := [each.tag for each in instruments if each.state == "doubtful"]:
+        yield f"Often at odds with their witnesses, which may be the plant's doing: {listing(doubtful)}."
     if well := [each.tag for each in instruments if each.state == "well"]:
         yield f"Agreeing with their witnesses, and needing nothing: {listing(well)}."
-    if unchecked := [each.tag for each in instruments if each.state == "unchecked" and each.tag in sensors]:
+    if unchecked := [each.tag for each in instruments if each.state == "unchecked"]:
         yield f"Not known to be well, as nothing would show a steady or slow error in them: {listing(unchecked)}."

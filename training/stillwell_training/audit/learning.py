@@ -54,6 +54,7 @@ STEPS = 2 * len(FAULTY) + 1  # that are told to `advance`
 class Learned:
     folds: list[TwoWays]  # each without its own
     ends: Floats  # the time at which each fold but the last ends
+    judged: Mask  # the sensors that move
     network: bytes  # gives log-odds from what is `seen`
 
 
@@ -148,4 +149,4 @@ def learn(history: Cleaned, told: Floats, judged: Mask, spread: Spread, advance:
     network = mlp.train(_untaught(rng), [(examples, 1)], min(SHOWINGS, 5 * len(examples.lying)), RATE, rng)
     advance()
     ends: Indices = np.array([fold.stop for fold in folds_of(len(told))[:-1]])
-    return Learned(folds, history.times[ends], mlp.graph_of(network))
+    return Learned(folds, history.times[ends], judged, mlp.graph_of(network))

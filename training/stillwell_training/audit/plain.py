@@ -31,11 +31,13 @@ def marked(shape: tuple[int, ...], stretches: Iterable[Stretch]) -> Mask:
 def is_code(column: Floats) -> Mask:
     """A code is one of a few exact values that lie far beyond all the others, however often it comes."""
     distinct, counts = np.unique(column[np.abs(column) < LARGEST_READING], return_counts=True)
-    if len(distinct) <= 4 * MOST_CODES:
-        return np.abs(column) >= LARGEST_READING
-    low, high = distinct[[MOST_CODES, -1 - MOST_CODES]]
-    off, size = np.maximum(low - distinct, distinct - high), high - low + max(abs(low), abs(high))
-    codes = ((counts > 2) & (off > GROSS / 4 * size)) | (np.isin(np.abs(distinct), SENTINELS) & (off > size / 2))
+    codes = np.isin(np.abs(distinct), SENTINELS)
+    if len(distinct) > 4 * MOST_CODES:
+        low, high = distinct[[MOST_CODES, -1 - MOST_CODES]]
+        off, size = np.maximum(low - distinct, distinct - high), high - low + max(abs(low), abs(high))
+        codes = (codes & (off > size / 2)) | ((counts > 2) & (off > GROSS / 4 * size))
+    else:  # a status, or a tag that hardly ever worked
+        codes &= np.abs(distinct) > GROSS * np.abs(distinct[~codes]).max(initial=1)
     return np.asarray(np.isin(column, distinct[codes]) | (np.abs(column) >= LARGEST_READING))
 
 

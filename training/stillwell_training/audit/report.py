@@ -16,7 +16,11 @@ from stillwell_training.audit.values import Audit, Fault, Kind
 MOST_INSTRUMENTS, MOST_DRAWN, MOST_LISTED, MOST_WITNESSES = 20, 3, 10, 3
 MOST_POINTS, MOST_ROWS = 600, 40  # of a line; tags in the overview
 GOOD, BAD, ESTIMATE, WITNESSES = COLOURS[0], COLOURS[1], "#000", (COLOURS[2], COLOURS[3], COLOURS[6])
-STATES = {"faulty": "", "well": "Nothing", "unchecked": "Not known: nothing checks it"}
+STATES = {
+    "doubtful": "Compare it with a reference: it is often at odds with its witnesses",
+    "unchecked": "Not known: nothing checks it",
+    "well": "Nothing",
+}
 
 
 def _dates(times: Floats) -> Any:

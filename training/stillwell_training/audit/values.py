@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from stillwell.core.model import Floats, Mask
+from stillwell.core.model import Floats, Indices, Mask
 from stillwell.core.values import Codes
 from stillwell.detectors.learned.memory import Singles
 
@@ -97,3 +98,8 @@ class Audit:
     faults: list[Fault]  # by tag, and then by time
     flags: Codes
     estimates: Estimates
+
+    @cached_property
+    def ends(self) -> Indices:
+        """For each tag, the row after its last reading."""
+        return np.array([len(column) - np.isnan(column[::-1]).argmin() for column in self.evidence.values.T])

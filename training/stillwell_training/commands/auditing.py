@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from stillwell.config.site import Site
 from stillwell.config.tag_list import read_meanings
-from stillwell.errors import BadInput, listing
+from stillwell.errors import BadInput
 from stillwell.exports.containers import stem
 from stillwell.exports.grid import History, read_history
 from stillwell.exports.options import Options
@@ -43,10 +43,6 @@ def _task(progress: Progress, words: str, steps: int) -> Callable[[], None]:
 def _span(audit: Audit) -> str:
     start, end = (minute(audit.times[row]) for row in (0, -1))
     return f"{duration(len(audit.times) * audit.evidence.period_s)} of readings, from {start} to {end}."
-
-
-def _sensors(audit: Audit) -> list[str]:
-    return [tag for tag, noise in zip(audit.evidence.tags, audit.evidence.noise, strict=True) if not np.isnan(noise)]
 
 
 def _counts(audit: Audit) -> str:
@@ -95,10 +91,8 @@ def write_audit(
         write_faults(scratch / FAULTS, audit)
         advance()
         is_logged = ~np.isnan(evidence.values).all(axis=1, keepdims=True)
-        instruments = ranked(audit, np.broadcast_to(is_logged, audit.flags.shape))
-        left_out = [tag for tag in history.tags if tag not in evidence.tags]
-        first = [_span(audit), _counts(audit), *gist(instruments, _sensors(audit))]
-        first += [f"Not judged, and handed back as they were: {listing(left_out)}."] * bool(left_out)
+        instruments = ranked(audit, is_logged & ~np.isnan(evidence.spans))
+        first = [_span(audit), _counts(audit), *gist(instruments)]
         write_report(scratch / REPORT, f"The instruments of {stem(paths[0])}", audit, instruments, first, notes)
         advance()
     return [*notes, "", *first, f"The report is {out / REPORT}, beside {CLEANED}, {FLAGS} and {FAULTS}"]
@@ -119,7 +113,7 @@ def write_health(site: Site, bundle: Bundle, period: Period, out: Path) -> list[
         evidence = by_bundle.evidence_of(bundle, values, places, past.resolution, partial(_task, progress))
         audit = judge(evidence, past.course)
     instruments = ranked(audit, watched)
-    first = [_span(audit), *past.skipped, *gist(instruments, model.sensors)]
+    first = [_span(audit), *past.skipped, *gist(instruments)]
     with staging(out.parent) as scratch:
         write_report(scratch / out.name, f"The instruments of {site.name}", audit, instruments, first, [])
         write_instruments(scratch / table.name, instruments)

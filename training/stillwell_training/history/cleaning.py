@@ -111,7 +111,7 @@ def respelt(meanings: Mapping[str, Meaning], tags: Sequence[str]) -> dict[str, M
     return {spelt.get(canonical(name), name): x for name, x in meanings.items() if name not in exact} | exact
 
 
-def matched(meanings: Mapping[str, Meaning], tags: Sequence[str]) -> list[Meaning]:
+def _match(meanings: Mapping[str, Meaning], tags: Sequence[str]) -> list[Meaning]:
     meanings, known = respelt(meanings, tags), set(tags)
     if absent := [name for name, m in meanings.items() if name not in known and m.role != "ignore"]:
         raise ValueError(f"has no readings for {listing(absent)}, which the tag list names")
@@ -167,7 +167,7 @@ def clean(
     history: History, meanings: Mapping[str, Meaning], excluded: Sequence[Period], normal: Sequence[Period] = ()
 ) -> tuple[Cleaned, list[str]]:
     """With notes on the data. Raises ValueError if it cannot support a model. Changes the history's values."""
-    values, tags, meant = history.values, history.tags, matched(meanings, history.tags)
+    values, tags, meant = history.values, history.tags, _match(meanings, history.tags)
     if (count := sum(meaning.role != "ignore" for meaning in meant)) > MOST_TAGS:
         raise ValueError(f"has {count:,} tags, and the limit is {MOST_TAGS:,}; split it into sites, or ignore some")
     totals = [
@@ -218,7 +218,7 @@ def clean(
                     "Running totals, so their rates are learned; give them totalizer = true in the site file",
                     tag,
                 ),
-                (bad, "Impossible values were left out", f"{tag} ({bad})"),
+                (bad, "Impossible or wild values are not learned from", f"{tag} ({bad})"),
                 (
                     setting,
                     "Taken for set-points, speeds or positions, and so for inputs, as they are held and then moved",
