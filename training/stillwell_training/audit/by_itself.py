@@ -29,7 +29,7 @@ from stillwell_training.workers import Spread
 
 MOST_TAGS = 1000
 LEARNED_READINGS = 2_000_000  # it is fitted six times, so it takes fewer than `learn` does
-SURE, LIKELY, DOUBTFUL = 0.7, -1.5, -1.0  # log-odds: that a fault reaches; as far as which it lasts; of a doubt
+SURE, LIKELY, DOUBTFUL = 0.3, -1.5, -1.0  # log-odds: that a fault reaches; as far as which it lasts; of a doubt
 RUN_UP = 400  # samples either side of a piece, in which the detector settles
 UNCHECKED = 0.35  # spans: the error that 1% of its witnesses' verdicts pass, from which they say too little
 
@@ -143,7 +143,7 @@ def evidence_of(
         every,
         plain=plain,
         crept=[],
-        stretches=stretches_of(columns, odds, SURE, LIKELY),
+        stretches=[each for each in stretches_of(columns, odds, SURE, LIKELY) if each.chance > 0.5],
         doubtful=odds > DOUBTFUL,
         estimate=partial(_estimates, pieces, values, unusable, spread),
         witnesses=[each.tolist() for each in np.split(leaning.indices, leaning.indptr[1:-1])] + [[]] * others,

@@ -15,6 +15,7 @@ from stillwell_training.fit.expectations import noise_of
 from stillwell_training.history.cleaning import every
 
 NEEDY = 0.5  # the need from which an instrument has a job
+SURE = 0.8  # the chance from which one fault gives it that, however brief
 # What adds 1 to a need.
 OFF, FAULTY, GAPS, NOISE, SPIKES = 0.02, 0.02, 0.05, 2.0, 10  # of its span; of the time, twice; times; a count
 DOUBTED = 0.05  # of its readings, from which an instrument is not called well
@@ -119,7 +120,8 @@ def _job(audit: Audit, faults: Sequence[Fault]) -> tuple[float, str]:
     witnesses = listing([audit.evidence.tags[k] for k in worst.witnesses], 4)
     doubt = f" If it proves right, look at the plant around it{f', and at {witnesses}' * bool(witnesses)}."
     action = f"{JOBS[worst.kind]}: {in_words(audit, worst)}{when}.{more}{doubt * (worst.kind in OFF_BY)}"
-    return need + NEEDY * (worst.kind is not Kind.SPIKE), action
+    is_enough = worst.kind is not Kind.SPIKE and max(each.stretch.chance for each in faults) > SURE
+    return need + NEEDY * is_enough, action
 
 
 def _noise(readings: Floats) -> float:

@@ -44,7 +44,7 @@ COMPANY = 0.7  # of its neighbours' own, which is taken off that
 MOST_LEFT_OUT = 0.45  # of a tag's readings
 LESSON_READINGS, MOST_LESSONS = 7_000_000, 80  # as they are counted for tuning the localizer
 PIECE_READINGS, SHORTEST_PIECE = 500_000, 1500  # that a worker takes at once; samples
-SHOWINGS, RATE = 600_000, 2e-3
+TUNING, MOST_TUNING, RATE = 6, 1_500_000, 3e-3  # times that each example is shown, and the most showings
 BRIEF, BRIEF_WEIGHT = 8, 5  # samples. A fault that is shorter is always an example, and counts so many times
 SPARE = 32  # hidden units, besides the shipped localizer's for each way
 STEPS = 2 * len(FAULTY) + 1  # that are told to `advance`
@@ -146,7 +146,7 @@ def learn(history: Cleaned, told: Floats, judged: Mask, spread: Spread, advance:
     drawn = list(islice(cycle(pieces[k] for k in rng.permutation(len(pieces))), count))
     examples = Examples.joined(list(spread(partial(_taught, judged), drawn, ([0, k] for k in range(count)))))
     advance()
-    network = mlp.train(_untaught(rng), [(examples, 1)], min(SHOWINGS, 5 * len(examples.lying)), RATE, rng)
+    network = mlp.train(_untaught(rng), [(examples, 1)], min(TUNING * len(examples.lying), MOST_TUNING), RATE, rng)
     advance()
     ends: Indices = np.array([fold.stop for fold in folds_of(len(told))[:-1]])
     return Learned(folds, history.times[ends], judged, mlp.graph_of(network))

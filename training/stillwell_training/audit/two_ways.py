@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillwell.core.model import Floats, Mask
+from stillwell.detectors.learned import jumps, stillness
 from stillwell.detectors.learned.expectations import Expectations
-from stillwell.detectors.learned.features import BLOCK_READINGS, FEATURES, View
+from stillwell.detectors.learned.features import BLOCK_READINGS, FEATURES, WINDOWED, View
 from stillwell.detectors.learned.memory import Memory, Singles
 from stillwell.detectors.learned.observer import Observer
 from stillwell.detectors.learned.outlook import VAGUE
@@ -24,7 +25,8 @@ SHRUNK = 0.5  # so that a hidden unit fits in a byte
 # The localizer was taught to pass over spikes and brief excursions, so these features also go around it.
 _LASTING = np.r_[Signal.SIZES, Signal.RIVALRY, Signal.COMPANY, Signal.BENDS, Signal.OUTSIDE]
 _AT_ONCE = np.r_[Signal.BEST, Signal.TESTIFIED, Signal.ERRORS]
-PASSED = np.r_[_AT_ONCE, *(window * Signal.COUNT + _LASTING for window in range(4)), FEATURES - 1]
+_HELD = slice(WINDOWED, WINDOWED + jumps.COUNT + stillness.COUNT)  # so that a fault's two ends can be compared
+PASSED = np.r_[_AT_ONCE, *(window * Signal.COUNT + _LASTING for window in range(4)), _HELD, FEATURES - 1]
 WIDTH = mlp.HIDDEN[0] + len(PASSED)  # of what is seen each way
 
 
