@@ -30,6 +30,7 @@ from stillwell_training.workers import Spread
 MOST_TAGS = 1000
 LEARNED_READINGS = 2_000_000  # it is fitted six times, so it takes fewer than `learn` does
 SURE, LIKELY, DOUBTFUL = 0.3, -1.5, -1.0  # log-odds: that a fault reaches; as far as which it lasts; of a doubt
+WILD, WILD_ODDS = 3.0, 1.0  # ranges from the middle of its range, where few lessons go; the least log-odds there
 RUN_UP = 400  # samples either side of a piece, in which the detector settles
 UNCHECKED = 0.35  # spans: the error that 1% of its witnesses' verdicts pass, from which they say too little
 
@@ -55,7 +56,10 @@ def _odds(network: bytes, piece: _Piece, values: Floats, unusable: Mask) -> Sing
     values = np.where(unusable, np.nan, values)
     features, localizer = seen(piece.two, Lesson.of(values), shipped()[0])[0][piece.inner], as_localizer(network)
     blocks = np.array_split(features, len(features) * values.shape[1] // (BLOCK_READINGS + values.shape[1]) + 1)
-    return np.concatenate([localizer(block * GRAIN)[:, 0] for block in blocks]).astype(np.float16)
+    odds, scales = np.concatenate([localizer(block * GRAIN)[:, 0] for block in blocks]), piece.two.forwards.scales
+    low, high = scales.extremes
+    is_wild = np.abs(scales.scaled(values[piece.inner]) - (low + high) / 2) > WILD * np.maximum(high - low, 1)
+    return np.where(is_wild, np.maximum(odds, WILD_ODDS), odds).astype(np.float16)
 
 
 def _estimates(pieces: list[_Piece], values: Floats, unusable: Mask, spread: Spread, wanted: Mask) -> Estimates:

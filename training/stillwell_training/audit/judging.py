@@ -5,16 +5,18 @@ from itertools import groupby
 
 import numpy as np
 
-from stillwell.core.model import Floats, Mask
+from stillwell.core.model import Floats, Indices, Mask
 from stillwell.core.values import Codes
 from stillwell_training.audit.events import is_event
-from stillwell_training.audit.kinds import middle, story_of
+from stillwell_training.audit.kinds import story_of
 from stillwell_training.audit.plain import marked, runs_of
 from stillwell_training.audit.swaps import swaps_in
 from stillwell_training.audit.values import OFF_BY, Audit, Estimates, Evidence, Fault, Flag, Kind, Stretch
+from stillwell_training.lessons.examples import MATERIAL
 
 AFTER, LONG = 4, 256  # samples after a stretch that are estimated with it; from which a drift may be far older
 ALONE = 0.9  # the chance that a gradual fault needs, if nothing checks its tag
+MOSTLY = 0.7  # of its readings
 GOOD = 0.1  # spans: the sd within which an estimate may stand in for a reading
 CLOSE, APART = 0.025, 3  # spans, and sd, from its estimate, within which a reading is about as good
 LEAST = 0.01  # spans: an offset that is smaller is no fault
@@ -33,32 +35,42 @@ def _windows(stretches: Sequence[Stretch], length: int) -> Iterator[tuple[Stretc
             yield each, each._replace(start=start, end=min(each.end + min(rows, AFTER), latest))
 
 
-def _may_be_real(evidence: Evidence, fault: Fault, sd: float) -> bool:
-    """With no jump, a reading's course may be the plant's own. `sd` is that of its estimate."""
+def _may_be_real(evidence: Evidence, fault: Fault, is_sound: Mask) -> bool:
+    """With no jump, a reading's course may be the plant's own. `is_sound` tells which are near their estimates."""
     stretch, is_noise = fault.stretch, fault.kind is Kind.NOISY
     if np.isnan(evidence.bounds[stretch.tag]):
         is_unproven = not fault.witnesses or stretch.chance < ALONE
     else:
-        is_unproven = abs(fault.size) < APART * sd
+        is_unproven = bool(is_sound.mean() > MOSTLY)
     return (is_unproven and not is_noise) or is_event(evidence, stretch)
+
+
+def _told(evidence: Evidence, estimates: Estimates, stretch: Stretch, rows: Indices) -> Iterator[Fault]:
+    """The stretch's faults, from its tag's readings in these rows. One may follow another with no pause."""
+    tag, (start, end) = stretch.tag, np.searchsorted(rows, [stretch.start, stretch.end]).tolist()
+    if start == end:
+        return
+    readings, span = evidence.values[rows, tag], evidence.spans[tag]
+    expected, sd = (each[rows, tag].astype(float) for each in estimates)
+    story = story_of(readings, expected, start, end, span, evidence.noise[tag])
+    fault = story.fault(stretch, rows, evidence.witnesses[tag])
+    is_sound = np.abs(readings - expected) < np.maximum(MATERIAL * span, APART * sd)
+    is_slight = story.kind in OFF_BY and abs(story.size) < LEAST * span
+    if not is_slight and (story.is_sudden or not _may_be_real(evidence, fault, is_sound[start:end])):
+        yield fault
+    for side, first, last in ((slice(story.start), start, story.start), (slice(story.end, None), story.end, end)):
+        if first < last and last - first < end - start and is_sound[first:last].mean() < 0.5:
+            rest = stretch._replace(start=int(rows[first]), end=int(rows[last - 1]) + 1)
+            yield from _told(evidence, estimates, rest, rows[side])
 
 
 def _diagnosed(evidence: Evidence, stretches: Sequence[Stretch], others: Mask) -> Iterator[Fault]:
     """The `others` are faulty in ways that are known already."""
     windows = list(_windows(stretches, len(others)))
-    expected, sd = evidence.estimate(marked(others.shape, (window for _, window in windows)) | others)
+    estimates = evidence.estimate(marked(others.shape, (window for _, window in windows)) | others)
     for stretch, window in windows:
-        tag = stretch.tag
         rows = window.start + np.flatnonzero(~np.isnan(evidence.values[window.place]) & ~others[window.place])
-        start, end = np.searchsorted(rows, [stretch.start, stretch.end]).tolist()
-        if start == end:
-            continue
-        readings, span = evidence.values[rows, tag], evidence.spans[tag]
-        story = story_of(readings, expected[rows, tag].astype(float), start, end, span, evidence.noise[tag])
-        fault = story.fault(stretch, rows, evidence.witnesses[tag])
-        is_slight = story.kind in OFF_BY and abs(story.size) < LEAST * span
-        if not is_slight and (story.is_sudden or not _may_be_real(evidence, fault, middle(sd[stretch.place]))):
-            yield fault
+        yield from _told(evidence, estimates, stretch, rows)
 
 
 def _apart(faults: Sequence[Fault], shape: tuple[int, ...]) -> list[Fault]:

@@ -29,7 +29,7 @@ class Story(NamedTuple):
     start: int
     end: int
     size: float
-    is_sudden: bool = True  # it begins or ends with a jump, or with the recording
+    is_sudden: bool = True  # it begins or ends with a jump
 
     def fault(self, stretch: Stretch, rows: Indices, witnesses: Sequence[int]) -> Fault:
         """`rows` are those of the readings."""
@@ -48,6 +48,12 @@ def middle(values: Singles) -> float:
     """The median of those that are known."""
     known = values[~np.isnan(values)]
     return float(np.median(known)) if len(known) else np.nan
+
+
+def _jump(values: Floats, start: int, end: int) -> float:
+    """Their largest step at about either place."""
+    steps = np.abs(np.diff(values, prepend=values[0], append=values[-1]))
+    return float(max(steps[max(edge - 2, 0) : edge + 3].max() for edge in (start, end)))
 
 
 def _shapes(expected: Floats, start: int, end: int, peak: int) -> Iterator[tuple[Kind, int, Floats]]:
@@ -92,10 +98,8 @@ def _gradual(departure: Floats, expected: Floats, start: int, end: int) -> Story
                 best, found = misfit, Story(kind, begins, last, multiple)
     if found.kind is Kind.EXCURSION:
         found = Story(Kind.EXCURSION, start, end, float(departure[peak]))
-    jumps = np.abs(np.diff(departure, prepend=np.inf, append=np.inf))
-    largest = max(jumps[max(edge - 2, 0) : edge + 3].max() for edge in (found.start, found.end))
     least = max(SUDDEN * np.abs(departure[found.start : found.end]).max(), 2 * ROUGH * noise_of(departure))
-    return found._replace(is_sudden=largest > least)
+    return found._replace(is_sudden=_jump(departure, found.start, found.end) > least)
 
 
 def _still(readings: Floats, expected: Floats, start: int, end: int, span: float, noise: float) -> Story | None:
@@ -107,7 +111,8 @@ def _still(readings: Floats, expected: Floats, start: int, end: int, span: float
     is_stuck = last - first >= FEWEST and not np.ptp(expected[first:last]) < 2 * band
     if last - first < MOSTLY * (end - start) or not (is_dead or is_stuck):
         return None
-    return Story(Kind.DROPOUT if is_dead else Kind.STUCK, first, last, middle((readings - expected)[first:last]))
+    size, is_sudden = middle((readings - expected)[first:last]), _jump(readings, first, last) > max(band, ZERO * span)
+    return Story(Kind.DROPOUT if is_dead else Kind.STUCK, first, last, size, is_sudden)
 
 
 def story_of(readings: Floats, expected: Floats, start: int, end: int, span: float, noise: float) -> Story:

@@ -11,7 +11,7 @@ from stillwell.detectors.learned.memory import Singles
 from stillwell_training.audit.plain import runs_of, standstills
 from stillwell_training.audit.values import Stretch
 
-BRIDGED = 0.2  # of two stretches together: a pause between them that does not part them
+BRIDGED = 0.2  # of two stretches together: a pause that does not part them, if it is shorter than either
 LONGEST_REST = 10  # times the shorter of them
 LASTING, CREDIT = 65, 0.7  # samples; the nats that evidence gains by holding for most of so many
 FEW = 5  # of its surest readings, which are passed over for a long stretch's chance
@@ -56,9 +56,8 @@ def _joined(column: Floats, runs: list[tuple[int, int]]) -> list[tuple[int, int]
     for start, end in runs:
         while found:
             first, last = found[-1]
-            is_rest = start - last <= LONGEST_REST * min(end - start, last - first)
-            pause = moving[start] - moving[last] if is_rest else start - last
-            if pause > BRIDGED * (end - start + last - first):
+            shorter, pause = min(end - start, last - first), moving[start] - moving[last]
+            if pause > min(BRIDGED * (end - start + last - first), shorter) or start - last > LONGEST_REST * shorter:
                 break
             start, end = min(first, start), max(last, end)
             found.pop()
