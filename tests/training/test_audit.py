@@ -12,9 +12,11 @@ from ailments import AILMENTS, STORM, ailing, found_for, neglected, row_at, tabl
 from helpers import TANKS, refusal, stillwell, tanks_run
 from shifts import DAY, Daemon
 from stillwell.files.tables import write_readings
+from stillwell_training.audit.judging import judge
 from stillwell_training.audit.kinds import story_of
 from stillwell_training.audit.plain import is_code, plain_faults
 from stillwell_training.audit.stretches import stretches_of
+from stillwell_training.audit.values import Estimates, Evidence, Stretch
 
 NAMES = {"hill": "=1+1", "street": "<script>$x$", "ph": "p,H"}
 TAGS = (*(NAMES.get(tag, tag) for tag in waterworks.TOWN), "total", "note", "broken")
@@ -137,6 +139,50 @@ def test_health_lists_no_honest_sensor_and_calls_no_unchecked_one_well(town_bund
         "ph": "unchecked",
     }
     assert "Not known to be well, as nothing would show a steady or slow error in them: ph, " in said
+
+
+def judged(values, truth, stretch):
+    """One tag with a witness, of which a detector has found that stretch."""
+
+    def estimate(wanted):
+        return Estimates(np.where(wanted, truth, np.nan), np.where(wanted, 0.02, np.nan))
+
+    spans, noise, bounds = np.full((3, 2), [[2], [0.02], [0.1]])
+    others = {"doubtful": np.zeros(values.shape, bool), "witnesses": [[1], [0]], "neighbours": [[1], [0]]}
+    evidence = Evidence(
+        ("a", "b"),
+        {},
+        60,
+        values,
+        [],
+        [],
+        [stretch],
+        estimate=estimate,
+        spans=spans,
+        noise=noise,
+        bounds=bounds,
+        **others,
+    )
+    return [
+        (each.kind, each.stretch.start, each.stretch.end) for each in judge(evidence, np.arange(len(values))).faults
+    ]
+
+
+def waves():
+    return 9 + np.sin(np.arange(2000) / 9)[:, None] + np.random.default_rng(0).normal(0, 0.02, (2000, 2))
+
+
+def test_a_fault_that_follows_another_at_once_is_found_too():
+    values = waves()
+    values[100:200, 0] = 0
+    values[200:230, 0] += 70
+    assert judged(values, waves(), Stretch(0, 98, 233)) == [("dropout", 100, 200), ("step", 200, 230)]
+
+
+@pytest.mark.parametrize(("share", "kinds"), [(0, ["excursion"]), (0.4, [])])
+def test_a_swell_is_a_fault_only_if_no_neighbour_has_it(share, kinds):
+    values = waves() + np.outer(np.interp(np.arange(2000), [100, 130, 160], [0, 9, 0]), [1, share])
+    assert [kind for kind, _, _ in judged(values, waves(), Stretch(0, 102, 158))] == kinds
 
 
 @given(st.integers(0, 999), st.sampled_from([-9999, 7999, 65535, 1e20]), st.floats(0.001, 0.7))
