@@ -179,6 +179,12 @@ def test_a_fault_that_follows_another_at_once_is_found_too():
     assert judged(values, waves(), Stretch(0, 98, 233)) == [("dropout", 100, 200), ("step", 200, 230)]
 
 
+def test_a_stretch_that_is_dismissed_excuses_no_spike_within_it():
+    values = waves()
+    values[150, 0] = 50
+    assert judged(values, waves(), Stretch(0, 100, 300)) == [("spike", 150, 151)]
+
+
 @pytest.mark.parametrize(("share", "kinds"), [(0, ["excursion"]), (0.4, [])])
 def test_a_swell_is_a_fault_only_if_no_neighbour_has_it(share, kinds):
     values = waves() + np.outer(np.interp(np.arange(2000), [100, 130, 160], [0, 9, 0]), [1, share])

@@ -181,3 +181,17 @@ def test_a_fitted_network_is_kept_only_if_it_does_better(trained):
     for name, figures in trained.manifest.measured["fitted"].items():
         assert figures["kept"] == (trained.networks[f"{name}.onnx"] != shipped_networks()[f"{name}.onnx"])
         assert figures["kept"] <= (figures["fitted"] < figures["shipped"])
+
+
+@pytest.mark.slow
+def test_a_meter_that_reads_no_reverse_flow_is_named_for_as_long_as_it_does(tmp_path):
+    tags, values = waterworks.utility(2, 20 * 288)
+    path = waterworks.export(tmp_path / "history.csv", values[: 14 * 288], tags, 300)
+    assert stillwell("learn", path, "--out", tmp_path / "bundle").exit_code == 0
+    detector = load_detector(read_bundle(tmp_path / "bundle"))
+    told, k = values[14 * 288 :, list(map(tags.index, detector.model.tags))], detector.model.tags.index("transfer_0")
+    is_reversed = told[:, k] < -0.15 * detector.model.spans[k]
+    told[:, k] = told[:, k].clip(min=0)
+    verdicts = judge(detector, told)
+    assert {tag for verdict in verdicts for tag in verdict.suspects} == {"transfer_0"}
+    assert np.mean([verdict.corrected[k] < 0 for verdict in verdicts], where=is_reversed) > 0.7

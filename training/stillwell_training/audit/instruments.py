@@ -77,7 +77,7 @@ def in_words(audit: Audit, fault: Fault) -> str:
         case Kind.DROPOUT:
             return f"it {reads} zero"
         case Kind.CODE:
-            return f"it {reads} the code {plain(readings[0], 7)}"
+            return f"it {reads} the code {readings[0]:.7g}"
         case Kind.IMPOSSIBLE:
             return f"it {reads} outside its limits"
         case Kind.STUCK:

@@ -19,6 +19,7 @@ ALONE = 0.9  # the chance that a gradual fault needs, if nothing checks its tag
 MOSTLY = 0.7  # of its readings
 GOOD = 0.1  # spans: the sd within which an estimate may stand in for a reading
 CLOSE, APART = 0.025, 3  # spans, and sd, from its estimate, within which a reading is about as good
+WILD = 3.0  # spans
 LEAST = 0.01  # spans: an offset that is smaller is no fault
 LONGEST_FILLED = 24  # samples
 
@@ -58,6 +59,11 @@ def _told(evidence: Evidence, estimates: Estimates, stretch: Stretch, rows: Indi
     is_slight = story.kind in OFF_BY and abs(story.size) < LEAST * span
     if not is_slight and (story.is_sudden or not _may_be_real(evidence, fault, is_sound[start:end])):
         yield fault
+    else:  # which does not excuse a wild reading within it
+        for first, last in runs_of(np.abs(readings - np.median(readings)) > WILD * span):
+            if start <= first and last <= end and 4 * (last - first) < end - start:
+                part = stretch._replace(start=int(rows[first]), end=int(rows[last - 1]) + 1)
+                yield from _told(evidence, estimates, part, rows[max(first - AFTER, 0) : last + AFTER])
     for side, first, last in ((slice(story.start), start, story.start), (slice(story.end, None), story.end, end)):
         if first < last and last - first < end - start and is_sound[first:last].mean() < 0.5:
             rest = stretch._replace(start=int(rows[first]), end=int(rows[last - 1]) + 1)

@@ -122,8 +122,8 @@ def story_of(readings: Floats, expected: Floats, start: int, end: int, span: flo
     departure, inner = readings - expected, readings[start:end]
     known = ~np.isnan(departure)
     if not known[start:end].any():
-        is_spike = len(inner) <= SPIKE
-        return Story(Kind.SPIKE if is_spike else Kind.EXCURSION, start, end, np.nan, is_spike)
+        is_sudden = _jump(readings, start, end) > SUDDEN * np.ptp(readings)
+        return Story(Kind.SPIKE if len(inner) <= SPIKE else Kind.EXCURSION, start, end, np.nan, is_sudden)
 
     departure, expected = (
         np.interp(np.arange(len(known)), np.flatnonzero(known), x[known]) for x in (departure, expected)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from stillwell.core.model import Floats, Indices
 from stillwell.errors import listing
@@ -69,6 +70,10 @@ def _draw(audit: Audit, fault: Fault, top: Any, bottom: Any) -> None:
     for axes in (top, bottom):
         axes.axvspan(*_dates(audit.times[[start, end - 1]]), color=BAD, alpha=0.1)
         axes.tick_params(labelsize=7)
+    ticks = AutoDateLocator(minticks=2, maxticks=6)
+    bottom.xaxis.set_major_locator(ticks)
+    bottom.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
+    bottom.xaxis.get_offset_text().set_visible(False)  # the title has the date
 
 
 def _instrument(audit: Audit, instrument: Instrument, faults: Sequence[Fault]) -> Section:

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from stillwell.config.site import Site
 from stillwell.config.tag_list import read_meanings
+from stillwell.core.model import Mask
 from stillwell.errors import BadInput
 from stillwell.exports.containers import stem
 from stillwell.exports.grid import History, read_history
@@ -45,14 +46,21 @@ def _span(audit: Audit) -> str:
     return f"{duration(len(audit.times) * audit.evidence.period_s)} of readings, from {start} to {end}."
 
 
+def _logged(evidence: Evidence) -> Mask:
+    """Where a reading is due: not while the whole log has a gap, nor for a tag that is only noted now and then."""
+    read = ~np.isnan(evidence.values)
+    is_steady = (read[1:] & read[:-1]).sum(axis=0) > read.sum(axis=0) / 2
+    return np.asarray(read.any(axis=1, keepdims=True) & (is_steady | ~np.isnan(evidence.spans)))
+
+
 def _counts(audit: Audit) -> str:
     replaced, removed, doubtful = (
         np.count_nonzero(audit.flags == flag) for flag in (Flag.REPLACED, Flag.REMOVED, Flag.DOUBTFUL)
     )
     read = np.count_nonzero(~np.isnan(audit.evidence.values))
     return (
-        f"{len(audit.faults):,} faults. Of {read:,} readings, {replaced:,} were replaced and {removed:,} removed, "
-        f"and {doubtful:,} are doubtful."
+        f"Faults: {len(audit.faults):,}. Readings: {read:,}, with {replaced:,} replaced, {removed:,} removed "
+        f"and {doubtful:,} doubtful."
     )
 
 
@@ -90,8 +98,7 @@ def write_audit(
         write_cleaned(scratch / CLEANED, scratch / FLAGS, history, audit, totals)
         write_faults(scratch / FAULTS, audit)
         advance()
-        is_logged = ~np.isnan(evidence.values).all(axis=1, keepdims=True)
-        instruments = ranked(audit, is_logged & ~np.isnan(evidence.spans))
+        instruments = ranked(audit, _logged(evidence))
         first = [_span(audit), _counts(audit), *gist(instruments)]
         write_report(scratch / REPORT, f"The instruments of {stem(paths[0])}", audit, instruments, first, notes)
         advance()

@@ -1,6 +1,7 @@
 """The lies that a learned plant's localizer is taught. A new kind is one function, and its share in KINDS."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from stillwell_training.lessons.episodes import log_uniform
 
 SIZES = 0.07, 0.9  # of a tag's span
 LENGTHS, LONG_LENGTHS, LONG_SHARE = (24, 300), (300, 1500), 0.03  # samples
+BOTH_WAYS, ONE_WAY = 0.2, 0.3  # spans that a flow goes either way; the share of lessons in which it is read one way
 # What the forged tags read at some rows, from their honest readings up to there. So a controller can act on it.
 Telling = Callable[[Floats, Indices], Floats]
 
@@ -100,6 +102,20 @@ def forge(scales: Scales, tags: Indices, start: int, end: int, rng: Random) -> F
     return Forgery(kind.__name__, tags, start, end, kind(plot, rng))
 
 
+def one_way(scales: Scales, judged: Mask, length: int, rng: Random) -> Iterator[Forgery]:
+    """Meters that cannot count against their own direction, where flows turn round."""
+    turns = judged & (np.abs(scales.extremes - scales.origin) > BOTH_WAYS).all(axis=0)
+    for tags in np.argwhere(turns):
+        if rng.random() < ONE_WAY:
+            start, side = int(rng.integers(length)), rng.choice([-1, 1])
+            end = min(start + int(log_uniform(rng, *LONG_LENGTHS)), length)
+            yield Forgery("one_way", tags, start, end, partial(_clipped, side))
+
+
+def _clipped(side: int, honest: Floats, rows: Indices) -> Floats:
+    return np.asarray(honest[rows] * (side * honest[rows] > 0))
+
+
 def plan(scales: Scales, judged: Mask, length: int, share: float, rng: Random) -> list[Forgery]:
     """Lies that cover about this share of the judged tags' readings. A few are under way from the first sample."""
     chances = judged * np.where(scales.is_status, 0.3, 1)
@@ -113,7 +129,7 @@ def plan(scales: Scales, judged: Mask, length: int, share: float, rng: Random) -
         if not busy[max(start - LENGTHS[0], 0) : end + LENGTHS[0], tags].any():
             busy[start:end, tags] = True
             found.append(forge(scales, tags, start, end, rng))
-    return found
+    return [*one_way(scales, judged, length, rng), *found]
 
 
 def told_by(forgery: Forgery, honest: Floats, rows: Indices, steps: Floats) -> Floats:
