@@ -101,6 +101,7 @@ class Chaos(ExitStack):
         super().__init__()
         self.folder, self.rng, self.model = folder, random.Random(seed), bundle.model
         self.recoveries, self.counts = {}, Counter()  # the seconds that each kind of fault took; other figures
+        self._faults = []
         self._events, self._samples, self._clock, self._state = {}, set(), folder / "clock", folder / "state"
         self.bundle, self.site = shutil.copytree(bundle.folder, folder / "bundle"), folder / "site.toml"
         self.callback((broker := Mosquitto(folder)).stop)
@@ -206,6 +207,7 @@ class Chaos(ExitStack):
     )  # fmt: skip
 
     def suffer(self, fault):
+        self._faults.append(fault.__name__)
         fault(self)
         self.recoveries.setdefault(fault.__name__, []).append(self._watching())
         self._check_estimates()
@@ -216,13 +218,23 @@ class Chaos(ExitStack):
         estimates, sensors = self.heard.messages["estimate"], self.model.sensors
         columns = [waterworks.TOWN.index(tag) for tag in sensors]
         for message in [estimates.pop(0) for _ in range(len(estimates))]:
-            row = bisect(self.node.played, self._true_time(message))
-            honest = self.node.honest[max(row - LATEST, 0) : row + 2, columns]
+            # A node that is late leaves its last row standing, or sends this one while the sample is still open.
+            moment = self._true_time(message)
+            played, row = bisect(self.node.played, moment), round(moment / PERIOD_S) - self.node.origin
+            honest = self.node.honest[max(played - LATEST, 0) : max(played, row) + 2, columns]
             for tag, true, span in zip(sensors, honest.T, self.model.span, strict=True):
                 if (told := message["sensors"][tag])["quality"] == "good":
                     allowed = max(told["bound"], 5 * message["states"][tag]["sd"], 0.05 * span)
                     self.counts["good values"] += 1
-                    self.counts["good and wrong"] += int(np.abs(message["corrected"][tag] - true).min() > allowed)
+                    is_wrong = np.abs(message["corrected"][tag] - true).min() > allowed
+                    self.counts["good and wrong"] += int(is_wrong)
+                    if is_wrong:
+                        self._tell(message, tag, row, true)
+
+    def _tell(self, message, tag, row, true):
+        told = message["sensors"][tag]
+        print(f"After {self._faults[-3:]}, at {message['time']} and row {row}, {tag} was {message['corrected'][tag]}")
+        print(f"  {told}, with {message['missing']} missing. It had been {true}", flush=True)
 
     def _check_stores(self, most_damaged):
         """All that was ever read or published is still there, but for so many chunks that are newly called damaged."""

@@ -179,6 +179,12 @@ def test_a_fault_that_follows_another_at_once_is_found_too():
     assert judged(values, waves(), Stretch(0, 98, 233)) == [("dropout", 100, 200), ("step", 200, 230)]
 
 
+def test_the_tail_of_the_noise_is_no_spike():
+    values = waves()
+    values[150, 0] += 0.1
+    assert judged(values, waves(), Stretch(0, 150, 151)) == []
+
+
 def test_a_stretch_that_is_dismissed_excuses_no_spike_within_it():
     values = waves()
     values[150, 0] = 50

@@ -8,7 +8,7 @@ import numpy as np
 from stillwell.core.model import Floats, Indices, Mask
 from stillwell.core.values import Codes
 from stillwell_training.audit.events import is_event
-from stillwell_training.audit.kinds import story_of
+from stillwell_training.audit.kinds import middle, story_of
 from stillwell_training.audit.plain import marked, runs_of
 from stillwell_training.audit.swaps import swaps_in
 from stillwell_training.audit.values import OFF_BY, Audit, Estimates, Evidence, Fault, Flag, Kind, Stretch
@@ -20,7 +20,7 @@ MOSTLY = 0.7  # of its readings
 GOOD = 0.1  # spans: the sd within which an estimate may stand in for a reading
 CLOSE, APART = 0.025, 3  # spans, and sd, from its estimate, within which a reading is about as good
 WILD = 3.0  # spans
-LEAST = 0.01  # spans: an offset that is smaller is no fault
+LEAST, LEAST_SPIKE = 0.01, 0.15  # spans
 LONGEST_FILLED = 24  # samples
 
 
@@ -46,6 +46,13 @@ def _may_be_real(evidence: Evidence, fault: Fault, is_sound: Mask) -> bool:
     return (is_unproven and not is_noise) or is_event(evidence, stretch)
 
 
+def _least(kind: Kind, span: float, sd: float) -> float:
+    """The size below which it is no fault. Among millions of readings, a few are several sd out by chance."""
+    if kind is Kind.SPIKE:
+        return max(LEAST_SPIKE * span, 2 * APART * sd)
+    return LEAST * span * (kind in OFF_BY)
+
+
 def _told(evidence: Evidence, estimates: Estimates, stretch: Stretch, rows: Indices) -> Iterator[Fault]:
     """The stretch's faults, from its tag's readings in these rows. One may follow another with no pause."""
     tag, (start, end) = stretch.tag, np.searchsorted(rows, [stretch.start, stretch.end]).tolist()
@@ -56,7 +63,7 @@ def _told(evidence: Evidence, estimates: Estimates, stretch: Stretch, rows: Indi
     story = story_of(readings, expected, start, end, span, evidence.noise[tag])
     fault = story.fault(stretch, rows, evidence.witnesses[tag])
     is_sound = np.abs(readings - expected) < np.maximum(MATERIAL * span, APART * sd)
-    is_slight = story.kind in OFF_BY and abs(story.size) < LEAST * span
+    is_slight = abs(story.size) < _least(story.kind, span, np.fmax(middle(sd[start:end]), evidence.noise[tag]))
     if not is_slight and (story.is_sudden or not _may_be_real(evidence, fault, is_sound[start:end])):
         yield fault
     else:  # which does not excuse a wild reading within it
