@@ -20,6 +20,7 @@ def bench(folder, text):
     return done, [case.get("name") for case in ElementTree.parse(folder / "junit.xml").findall("testcase[failure]")]
 
 
+@pytest.mark.slow
 def test_no_harmless_fault_is_an_attack_and_an_attack_in_an_outage_is_named(tmp_path):
     done, _ = bench(
         tmp_path,

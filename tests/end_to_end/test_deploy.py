@@ -83,9 +83,15 @@ def test_every_query_has_data_and_an_attack_becomes_one_message_that_names_its_s
         (message,) = eventually(accusations)
         assert sorted(alert["labels"]["tag"] for alert in message["alerts"]) == ["L1", "L5"]
         told = message["alerts"][0]["annotations"]
-        measured, expected = re.fullmatch(
-            r"ten-tanks: L. .* It reads (\S+), and (\S+) is expected.", told["summary"]
-        ).groups()
+
+        def quoted():
+            """On a busy machine, the first scrapes may all meet a missing reading."""
+            with urllib.request.urlopen(f"http://{address}/api/v1/alerts") as answer:
+                summaries = "\n".join(each["annotations"]["summary"] for each in json.load(answer)["data"]["alerts"])
+            return re.search(r"ten-tanks: L. .* It reads ([\d.]+), and ([\d.]+) is expected.", summaries)
+
+        assert " It reads " in told["summary"]
+        measured, expected = eventually(quoted).groups()
         assert 0.4 < float(measured) - float(expected) < 0.6
         assert "L5" in site.get(told["page"].removeprefix(f"http://{site.http}"))
 

@@ -179,6 +179,11 @@ def test_a_fault_that_follows_another_at_once_is_found_too():
     assert judged(values, waves(), Stretch(0, 98, 233)) == [("dropout", 100, 200), ("step", 200, 230)]
 
 
+def test_a_probe_that_fades_to_zero_is_dead_whatever_its_neighbour_does():
+    values = waves() * (1 - np.outer(np.interp(np.arange(2000), [100, 350, 1150, 1400], [0, 1, 1, 0]), [1, 0.5]))
+    assert "dropout" in [kind for kind, _, _ in judged(values, waves(), Stretch(0, 330, 1170))]
+
+
 def test_the_tail_of_the_noise_is_no_spike():
     values = waves()
     values[150, 0] += 0.1

@@ -29,6 +29,7 @@ def evaluate(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_in_the_paper_s_loop_the_oracle_keeps_only_safe_sensors(evaluate, monkeypatch):
     monkeypatch.setattr(Trainer, "train", lambda self: self)  # the package's networks will do
     row = evaluate("paper", module=paper, COUNTS=range(10, 11), MLP_SEEDS=1, GENERATOR_STEPS=150)

@@ -12,6 +12,8 @@ from stillwell_sim.plants.process import Process
 from stillwell_sim.scenario import TOWN, Scenario
 from stillwell_training.commands.decision import critical_tags
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def learned(tmp_path_factory):
@@ -51,7 +53,6 @@ def test_corrected_values_spare_the_town_most_of_the_harm(learned):
     assert harm.protected[0] < 0.1 * harm.unprotected[0]
 
 
-@pytest.mark.slow
 def test_place_finds_the_inlet_meter_that_a_tank_lacks(tmp_path):
     (tmp_path / "tags.csv").write_text("tag,critical\nL_Beacon,yes\nL_Ridge,\nF_Duty,\nS_Duty,\n")
     done = stillwell("place", TOWN, "--tags", tmp_path / "tags.csv", "--top", 1)

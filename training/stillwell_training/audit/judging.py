@@ -8,7 +8,7 @@ import numpy as np
 from stillwell.core.model import Floats, Indices, Mask
 from stillwell.core.values import Codes
 from stillwell_training.audit.events import is_event
-from stillwell_training.audit.kinds import middle, story_of
+from stillwell_training.audit.kinds import FAR, ZERO, middle, story_of
 from stillwell_training.audit.plain import marked, runs_of
 from stillwell_training.audit.swaps import swaps_in
 from stillwell_training.audit.values import OFF_BY, Audit, Estimates, Evidence, Fault, Flag, Kind, Stretch
@@ -66,9 +66,11 @@ def _told(evidence: Evidence, estimates: Estimates, stretch: Stretch, rows: Indi
     is_slight = abs(story.size) < _least(story.kind, span, np.fmax(middle(sd[start:end]), evidence.noise[tag]))
     if not is_slight and (story.is_sudden or not _may_be_real(evidence, fault, is_sound[start:end])):
         yield fault
-    else:  # which does not excuse a wild reading within it
-        for first, last in runs_of(np.abs(readings - np.median(readings)) > WILD * span):
-            if start <= first and last <= end and 4 * (last - first) < end - start:
+    else:  # which excuses no wild reading within it, nor a zero that its estimate is far from
+        is_wild = np.abs(readings - np.median(readings)) > WILD * span
+        is_dead = (np.abs(readings) < ZERO * span) & (middle(np.abs(expected)) > FAR * span) & ~is_sound
+        for first, last in runs_of(is_wild) + runs_of(is_dead):
+            if start <= first and last <= end and last - first < MOSTLY * (end - start):
                 part = stretch._replace(start=int(rows[first]), end=int(rows[last - 1]) + 1)
                 yield from _told(evidence, estimates, part, rows[max(first - AFTER, 0) : last + AFTER])
     for side, first, last in ((slice(story.start), start, story.start), (slice(story.end, None), story.end, end)):

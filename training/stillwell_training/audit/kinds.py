@@ -15,6 +15,7 @@ FEWEST = 8  # samples, in which stillness or noise can be told
 BAND, ROUGH = 4.0, 3.0  # times its usual noise: within which a reading is still, and from which it is noisy
 MOSTLY = 0.6  # of a stretch
 ZERO = 0.02  # of its span, within which a reading is nothing
+FAR = 0.25  # spans from its estimate, from which a reading of zero is a dropout however slowly it got there
 MEMORIES = (0.0, 0.7, 0.95)  # how much of an estimate's error may carry over to the next sample
 PLAINER = 0.9  # of a step's misfit, which a story must get below to be told in its place
 SUDDEN = 0.4  # of its largest departure, in one sample
@@ -111,8 +112,9 @@ def _still(readings: Floats, expected: Floats, start: int, end: int, span: float
     is_stuck = last - first >= FEWEST and not np.ptp(expected[first:last]) < 2 * band
     if last - first < MOSTLY * (end - start) or not (is_dead or is_stuck):
         return None
-    size, is_sudden = middle((readings - expected)[first:last]), _jump(readings, first, last) > max(band, ZERO * span)
-    return Story(Kind.DROPOUT if is_dead else Kind.STUCK, first, last, size, is_sudden)
+    size = middle((readings - expected)[first:last])
+    is_sudden = _jump(readings, first, last) > max(band, ZERO * span) or (is_dead and not abs(size) < FAR * span)
+    return Story(Kind.DROPOUT if is_dead else Kind.STUCK, first, last, size, bool(is_sudden))
 
 
 def story_of(readings: Floats, expected: Floats, start: int, end: int, span: float, noise: float) -> Story:
@@ -123,7 +125,7 @@ def story_of(readings: Floats, expected: Floats, start: int, end: int, span: flo
     known = ~np.isnan(departure)
     if not known[start:end].any():
         is_sudden = _jump(readings, start, end) > SUDDEN * np.ptp(readings)
-        return Story(Kind.SPIKE if len(inner) <= SPIKE else Kind.EXCURSION, start, end, np.nan, is_sudden)
+        return Story(Kind.SPIKE if len(inner) <= SPIKE else Kind.EXCURSION, start, end, np.nan, bool(is_sudden))
 
     departure, expected = (
         np.interp(np.arange(len(known)), np.flatnonzero(known), x[known]) for x in (departure, expected)

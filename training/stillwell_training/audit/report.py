@@ -70,9 +70,9 @@ def _draw(audit: Audit, fault: Fault, top: Any, bottom: Any) -> None:
     for axes in (top, bottom):
         axes.axvspan(*_dates(audit.times[[start, end - 1]]), color=BAD, alpha=0.1)
         axes.tick_params(labelsize=7)
-    ticks = AutoDateLocator(minticks=2, maxticks=6)
+    ticks = AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
     bottom.xaxis.set_major_locator(ticks)
-    bottom.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
+    bottom.xaxis.set_major_formatter(ConciseDateFormatter(ticks))  # type: ignore[no-untyped-call]
     bottom.xaxis.get_offset_text().set_visible(False)  # the title has the date
 
 
