@@ -56,10 +56,14 @@ def test_a_recording_names_its_sensor(tmp_path, name, tag):
     assert {row["suspects"] for row in rows(tmp_path / f"{name}-incident.csv")} == {"", tag}
 
 
-def test_a_recording_with_an_array_of_another_type_is_refused(tmp_path):
+@pytest.mark.parametrize("part", ["array", "number"])
+def test_a_recording_with_a_part_of_another_type_is_refused(tmp_path, part):
     path = unpacked("tanks-incident.json", tmp_path)
     recording = read_recording(path)
-    recording.memory.window = recording.memory.window.astype(np.float32)
+    if part == "array":
+        recording.memory.window = recording.memory.window.astype(np.float32)
+    else:
+        recording.memory.beam[0] = recording.memory.beam[0]._replace(concert=0)
     path.write_bytes(recording_json(recording))
     result = stillwell("replay", RELEASED / "tanks", path, "--out", tmp_path / "out")
     assert (result.exit_code, "is damaged" in result.output) == (2, True)

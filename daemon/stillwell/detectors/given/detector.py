@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from math import exp, log, nan, sqrt
 from typing import Any
 
@@ -57,7 +57,7 @@ def _is_like(given: Any, sound: Any) -> bool:
     if isinstance(sound, np.ndarray):
         return isinstance(given, np.ndarray) and (given.dtype, given.ndim) == (sound.dtype, sound.ndim)
     if isinstance(sound, float):
-        return isinstance(given, int | float)
+        return isinstance(given, float)
     if type(given) is not type(sound):
         return False
     if is_dataclass(sound):
@@ -132,7 +132,8 @@ class GivenDetector(Detector):
         return deepcopy(self.memory)
 
     def resume(self, memory: object) -> None:
-        if not (isinstance(memory, Memory) and _is_like(memory, self.memory)):
+        """An earlier release began `fit` as a whole number."""
+        if not (isinstance(memory, Memory) and _is_like(replace(memory, fit=float(memory.fit)), self.memory)):
             raise ValueError("the memory is not of this kind of detector")
         self.memory = memory
 
