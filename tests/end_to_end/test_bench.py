@@ -52,6 +52,7 @@ def test_the_bench_fails_an_attack_that_is_missed(tmp_path):
     assert (done.returncode, failed) == (1, ["bias attack on L2 at 1 s"])
 
 
+@pytest.mark.slow
 def test_a_rehearsal_plays_history_through_the_users_tags_and_never_touches_their_hosts(tmp_path):
     stillwell("sim", "--seconds", 4, "--record", tmp_path / "history.csv")
     with socket.create_server(("127.0.0.1", 0)) as theirs:

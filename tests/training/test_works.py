@@ -12,6 +12,9 @@ TAGS = ("inflow", "air", "oxygen", "ammonia", "nitrate", "warmth", "outflow", "s
 LEARNED, LIE = 3000, 72
 
 
+pytestmark = pytest.mark.slow
+
+
 def basin(length, seed):
     """Every 15 minutes. A blower holds the oxygen of a basin that nitrifies. The spare pump has never run."""
     rng, rows = np.random.default_rng(seed), []
