@@ -1,6 +1,5 @@
 """The town with failing instruments, for `audit` and `health`."""
 
-import csv
 from typing import NamedTuple
 
 import numpy as np
@@ -53,10 +52,6 @@ def ailing(seed):
             "swapped": honest[start:end, TOWN.index("outlet" if tag == "hill" else "hill")],
         }.get(kind, true + (size or 0))
     return honest, told.round(2)
-
-
-def table(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
 
 
 def row_at(time):

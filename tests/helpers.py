@@ -1,5 +1,6 @@
 """What several test modules share."""
 
+import csv
 import os
 import shutil
 import time
@@ -28,6 +29,10 @@ def program(name):
 
 def stillwell(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
 
 
 def refusal(*arguments):

@@ -11,8 +11,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import waterworks
-from ailments import AILMENTS, ailing, found_for, neglected, row_at, table
-from helpers import stillwell
+from ailments import AILMENTS, ailing, found_for, neglected, row_at
+from helpers import stillwell, table
 from shifts import DAY, Daemon
 from stillwell.storage.bundle import read_bundle
 

@@ -21,6 +21,7 @@ import polars as pl
 from matplotlib.figure import Figure
 from scipy.ndimage import find_objects, label
 
+from stillwell.commands.replay import judge
 from stillwell.core.values import AlarmKind, Quality
 from stillwell.detectors.learned.detector import LearnedDetector
 from stillwell.detectors.learned.expectations import RIVALS
@@ -101,10 +102,7 @@ def read(path, model):
 
 
 def replayed(detector, history, rows):
-    model, variance = detector.model, history.resolution**2 / 12
-    variance[len(model.sensors) :] = 0
-    detector.restart()
-    verdicts = list(detector.run(history.times, history.values, variance))
+    model, verdicts = detector.model, list(judge(detector, history))
     verdicts = [verdicts[k] for k in rows]
 
     def each(field):

@@ -1,6 +1,5 @@
 """The archive, the memory across restarts, findings, maintenance and health, on a learned town."""
 
-import csv
 import shutil
 import subprocess
 import sys
@@ -11,7 +10,7 @@ import pytest
 from prometheus_client import generate_latest
 
 import waterworks
-from helpers import refusal, stillwell
+from helpers import refusal, stillwell, table
 from shifts import DAY, Daemon
 from stillwell.core.values import Quality
 from stillwell.exports.periods import parse_duration, parse_period
@@ -30,10 +29,6 @@ UPPER, DUTY, OUTLET, STREET, HILL, PH = map(waterworks.TOWN.index, ("upper", "du
 def daemon(tmp_path, town_bundle):
     with Daemon(tmp_path, town_bundle.folder) as running:
         yield running
-
-
-def table(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
 
 
 def kept(daemon):

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import waterworks
-from ailments import AILMENTS, STORM, ailing, found_for, neglected, row_at, table
-from helpers import TANKS, refusal, stillwell, tanks_run
+from ailments import AILMENTS, STORM, ailing, found_for, neglected, row_at
+from helpers import TANKS, refusal, stillwell, table, tanks_run
 from shifts import DAY, Daemon
 from stillwell.files.tables import write_readings
 from stillwell_training.audit.judging import judge

@@ -25,9 +25,7 @@ from stillwell.storage.replay_result import write_result
 def judge(detector: Detector, history: History) -> Iterator[Verdict]:
     """From a fresh start."""
     detector.restart()
-    variance = history.resolution**2 / 12
-    variance[len(detector.model.sensors) :] = 0  # a status is exact, not a rounded number
-    yield from detector.run(history.times, history.values, variance)
+    yield from detector.run(history.times, history.values, detector.model.rounding_variance(history.resolution))
 
 
 def _check_targets(paths: Sequence[Path], out: Path, report: bool) -> None:

@@ -46,6 +46,10 @@ class Model(ABC):
         """(2, p): each status's two values, and NaN for any other input."""
         return np.array([self.statuses.get(tag, (np.nan, np.nan)) for tag in self.inputs], float).reshape(-1, 2).T
 
+    def rounding_variance(self, resolution: Floats) -> Floats:
+        """Of each tag's readings, if they are rounded to these steps. A status is exact, not a rounded number."""
+        return resolution**2 / 12 * (np.arange(len(self.tags)) < len(self.sensors))
+
     def samples(self, seconds: float, least: int, most: int) -> int:
         """A duration as a number of samples, within bounds."""
         return min(max(round(seconds / self.period_s), least), most)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stillwell.core.model import Floats, Indices
+from stillwell.core.model import Floats
 from stillwell.files.totals import RATE_MARK
 from stillwell.wire.messages import iso
 
@@ -61,10 +61,3 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     """A table for a terminal."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def held_runs(column: Floats) -> tuple[Floats, Indices]:
-    """The value and the length of each run of equal readings. Gaps are passed over."""
-    y = column[~np.isnan(column)]
-    (starts,) = np.diff(y, prepend=np.nan).nonzero()
-    return y[starts], np.diff(starts, append=len(y))

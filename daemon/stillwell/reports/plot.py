@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stillwell.core.model import Floats
+from stillwell.core.runs import runs_of
 from stillwell.storage.archive import Trace
 
 MOST_POINTS = 500
@@ -24,8 +25,7 @@ def _points(x: Floats, y: Floats) -> str:
 
 def _runs(y: Floats) -> list[slice]:
     """So that a gap stays a gap."""
-    edges = np.flatnonzero(np.diff(np.isfinite(y), prepend=False, append=False)).tolist()
-    return list(map(slice, edges[::2], edges[1::2]))
+    return [slice(*run) for run in runs_of(np.isfinite(y))]
 
 
 def draw(trace: Trace, tag: str, onset: float, alarm: tuple[float, float]) -> Plot | None:

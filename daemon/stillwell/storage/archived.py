@@ -51,7 +51,6 @@ class Past(NamedTuple):
     readings: Floats
     flags: Codes
     alarms: Mask  # by KINDS
-    bound: NDArray[np.float32]
     course: Floats  # the times, in order
     skipped: list[str]  # what is damaged, in words
 
@@ -93,13 +92,12 @@ def read_past(state_dir: Path, period: Period, tags: Sequence[str]) -> Past:
         for layout, chunk in file.chunks(*period):
             if (layout.period_s, layout.speed) == (latest.period_s, latest.speed):
                 readings, flags = columns(chunk.readings, layout.tags, tags), columns(chunk.flags, layout.tags, tags, 0)
-                bound = columns(chunk.bound, layout.tags[: layout.sensors], tags)
-                parts.append((chunk.times, readings, flags, chunk.alarms, bound))
+                parts.append((chunk.times, readings, flags, chunk.alarms))
                 count += readings.size
             while count > MOST_VALUES:
                 count -= parts.popleft()[1].size
-    times, readings, flags, alarms, bound = map(np.concatenate, zip(*parts, strict=True))
-    return Past(tuple(tags), latest, times, readings, flags, alarms, bound, in_order(times), [*file.skipped.values()])
+    times, readings, flags, alarms = map(np.concatenate, zip(*parts, strict=True))
+    return Past(tuple(tags), latest, times, readings, flags, alarms, in_order(times), [*file.skipped.values()])
 
 
 def _named(flags: Mask, names: Sequence[str]) -> pl.Series:

@@ -9,14 +9,15 @@ from scipy.ndimage import maximum_filter1d
 
 from stillwell.core.detector import Detector
 from stillwell.core.model import Floats, Mask
+from stillwell.core.runs import runs_of
 from stillwell.core.values import Status, Verdict
 from stillwell.detectors.learned.calibration import Calibration
 from stillwell.detectors.learned.drift import Residuals, drifting, medians
 from stillwell.storage.bundle import Bundle
 from stillwell.storage.detectors import load_detector
 from stillwell.storage.upgrade import calibrated
-from stillwell_training.audit.kinds import middle, story_of
-from stillwell_training.audit.plain import marked, plain_faults, runs_of
+from stillwell_training.audit.kinds import story_of
+from stillwell_training.audit.plain import marked, plain_faults
 from stillwell_training.audit.values import OFF_BY, Estimates, Evidence, Fault, Kind, Stretch, Task
 
 RUN_UP = 512  # samples before a stretch, in which the detector settles
@@ -35,15 +36,15 @@ class _Replay:
 
     def verdicts(self, start: int, end: int, without: Mask | None = None) -> Iterator[Verdict]:
         """From a fresh start."""
-        times = self.places * self.detector.model.period_s
         breaks = start + 1 + np.flatnonzero(np.diff(self.places[start:end]) > 1)
         self.detector.restart()
         for first, last in pairwise([start, *breaks.tolist(), end]):
+            times = self.places[first:last] * self.detector.model.period_s
             if first > start:
-                self.detector.skip(int(self.places[first] - self.places[first - 1]) - 1, times[first])
+                self.detector.skip(int(self.places[first] - self.places[first - 1]) - 1, times[0])
             values = self.values[first:last]
             values = values if without is None else np.where(without[first:last], np.nan, values)
-            yield from self.detector.run(times[first:last], values, self.variance)
+            yield from self.detector.run(times, values, self.variance)
 
     def estimate(self, wanted: Mask) -> Estimates:
         model, found = self.detector.model, Estimates.none(wanted.shape)
@@ -102,7 +103,7 @@ def _crept(
 ) -> Iterator[tuple[Fault, list[int]]]:
     """Sensors that have crept away too slowly to be named, each with any whose drift would look the same."""
     model, values = replay.detector.model, replay.values
-    errors = (middle(np.abs(values[each.place] - corrected[each.place])) for each in named)
+    errors = (medians(np.abs(values[each.place] - corrected[each.place])) for each in named)
     gross = (each for each, error in zip(named, errors, strict=True) if not error < GROSS * model.span[each.tag])
     unusable = marked(values.shape, gross) | np.isnan(values)
     # A learned relation that lacks a tag is passed over, but a given model's residuals need every sensor.
@@ -126,7 +127,7 @@ def evidence_of(bundle: Bundle, values: Floats, places: Floats, resolution: Floa
     model, m, tuning = bundle.model, len(bundle.model.sensors), bundle.tuning
     plain = [each for k, column in enumerate(values.T) for each in plain_faults(k, column, model.limits[:, k], k < m)]
     told = np.where(marked(values.shape, (each.stretch for each in plain)), np.nan, values)
-    replay = _Replay(load_detector(bundle), told, places, resolution**2 / 12 * (np.arange(len(resolution)) < m))
+    replay = _Replay(load_detector(bundle), told, places, model.rounding_variance(resolution))
     named, doubtful, corrected, bounds = _watched(replay, task("Judging every reading", len(values) // TOLD_EVERY))
 
     scales = tuning.expectations.scales if isinstance(tuning, Calibration) else None

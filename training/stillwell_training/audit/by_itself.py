@@ -21,7 +21,6 @@ from stillwell_training.audit.plain import is_code, marked, plain_faults
 from stillwell_training.audit.stretches import stretches_of
 from stillwell_training.audit.two_ways import TwoWays, estimated, seen
 from stillwell_training.audit.values import Estimates, Evidence, Fault, Task
-from stillwell_training.fit.calibrating import shipped
 from stillwell_training.history.cleaning import MOST_WHOLE, Cleaned, clean, respelt, usable
 from stillwell_training.lessons.examples import GRAIN
 from stillwell_training.lessons.troubles import Lesson
@@ -54,7 +53,7 @@ def _pieces(learned: Learned, times: Floats) -> Iterator[_Piece]:
 
 def _odds(network: bytes, piece: _Piece, values: Floats, unusable: Mask) -> Singles:
     values = np.where(unusable, np.nan, values)
-    features, localizer = seen(piece.two, Lesson.of(values), shipped()[0])[0][piece.inner], as_localizer(network)
+    features, localizer = seen(piece.two, Lesson.of(values))[0][piece.inner], as_localizer(network)
     blocks = np.array_split(features, len(features) * values.shape[1] // (BLOCK_READINGS + values.shape[1]) + 1)
     odds, scales = np.concatenate([localizer(block * GRAIN)[:, 0] for block in blocks]), piece.two.forwards.scales
     low, high = scales.extremes

@@ -1,6 +1,6 @@
 """Ranks the instruments of an audit, and gives each its job."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -129,6 +129,11 @@ def _noise(readings: Floats) -> float:
     return noise_of(readings[~np.isnan(readings) & (readings != 0)]) if len(readings) else np.nan
 
 
+def _share(audit: Audit, faults: Iterable[Fault]) -> float:
+    """Of the time, that is in any of one tag's faults."""
+    return float(marked((len(audit.times), 1), (each.stretch._replace(tag=0) for each in faults)).mean())
+
+
 def _instrument(audit: Audit, tag: int, faults: Sequence[Fault], watched: Mask) -> Instrument:
     evidence, flags, name = audit.evidence, audit.flags[:, tag], audit.evidence.tags[tag]
     span, bound, read = evidence.spans[tag] or np.nan, evidence.bounds[tag], ~np.isnan(evidence.values[:, tag])
@@ -144,8 +149,7 @@ def _instrument(audit: Audit, tag: int, faults: Sequence[Fault], watched: Mask) 
     standing = max((each for each in faults if is_standing(audit, each)), key=lambda x: x.stretch.start, default=None)
     size = standing.size if standing else 0 * bound
     pace = WEEK_S / seconds_of(audit, [standing]) if standing and standing.kind is Kind.DRIFT else 0
-    stuck = marked((len(flags), 1), (x.stretch._replace(tag=0) for x in faults if x.kind in (Kind.STUCK, Kind.DROPOUT)))
-    is_listed = marked((len(flags), 1), (each.stretch._replace(tag=0) for each in faults))
+    stuck = _share(audit, (each for each in faults if each.kind in (Kind.STUCK, Kind.DROPOUT)))
     is_doubted = np.count_nonzero(flags == Flag.DOUBTFUL) > DOUBTED * read.sum()
     return Instrument(
         name,
@@ -157,9 +161,9 @@ def _instrument(audit: Audit, tag: int, faults: Sequence[Fault], watched: Mask) 
         drift_of_span_a_week=size / span * pace + 0,
         noise=noise,
         noise_over_usual=ratio,
-        stuck=float(stuck.mean() + 0 * evidence.noise[tag]),
+        stuck=np.nan if np.isnan(evidence.noise[tag]) else stuck,
         gaps=gaps,
-        named=float(is_listed.mean()),
+        named=_share(audit, faults),
         bound=bound,
         state="faulty" if jobs else "doubtful" if is_doubted else "unchecked" if np.isnan(bound) else "well",
     )

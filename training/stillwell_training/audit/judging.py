@@ -6,10 +6,12 @@ from itertools import groupby
 import numpy as np
 
 from stillwell.core.model import Floats, Indices, Mask
+from stillwell.core.runs import runs_of
 from stillwell.core.values import Codes
+from stillwell.detectors.learned.drift import medians
 from stillwell_training.audit.events import is_event
-from stillwell_training.audit.kinds import FAR, ZERO, middle, story_of
-from stillwell_training.audit.plain import marked, runs_of
+from stillwell_training.audit.kinds import FAR, ZERO, story_of
+from stillwell_training.audit.plain import marked
 from stillwell_training.audit.swaps import swaps_in
 from stillwell_training.audit.values import OFF_BY, Audit, Estimates, Evidence, Fault, Flag, Kind, Stretch
 from stillwell_training.lessons.examples import MATERIAL
@@ -63,12 +65,12 @@ def _told(evidence: Evidence, estimates: Estimates, stretch: Stretch, rows: Indi
     story = story_of(readings, expected, start, end, span, evidence.noise[tag])
     fault = story.fault(stretch, rows, evidence.witnesses[tag])
     is_sound = np.abs(readings - expected) < np.maximum(MATERIAL * span, APART * sd)
-    is_slight = abs(story.size) < _least(story.kind, span, np.fmax(middle(sd[start:end]), evidence.noise[tag]))
+    is_slight = abs(story.size) < _least(story.kind, span, np.fmax(medians(sd[start:end]), evidence.noise[tag]))
     if not is_slight and (story.is_sudden or not _may_be_real(evidence, fault, is_sound[start:end])):
         yield fault
     else:  # which excuses no wild reading within it, nor a zero that its estimate is far from
         is_wild = np.abs(readings - np.median(readings)) > WILD * span
-        is_dead = (np.abs(readings) < ZERO * span) & (middle(np.abs(expected)) > FAR * span) & ~is_sound
+        is_dead = (np.abs(readings) < ZERO * span) & (medians(np.abs(expected)) > FAR * span) & ~is_sound
         for first, last in runs_of(is_wild) + runs_of(is_dead):
             if start <= first and last <= end and last - first < MOSTLY * (end - start):
                 part = stretch._replace(start=int(rows[first]), end=int(rows[last - 1]) + 1)
@@ -117,10 +119,9 @@ def _short_gaps(missing: Mask) -> Mask:
 
 
 def _sized(fault: Fault, values: Floats, estimates: Estimates) -> Fault:
-    departure = values[fault.stretch.place] - estimates.value[fault.stretch.place]
-    if not np.isnan(fault.size) or np.isnan(departure).all():
+    if not np.isnan(fault.size):
         return fault
-    return fault._replace(size=float(np.nanmedian(departure)))
+    return fault._replace(size=float(medians(values[fault.stretch.place] - estimates.value[fault.stretch.place])))
 
 
 def judge(evidence: Evidence, times: Floats, fill: bool = False) -> Audit:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stillwell.core.model import Floats, Indices
-from stillwell.detectors.learned.memory import Singles
+from stillwell.detectors.learned.drift import medians
 from stillwell_training.audit.values import Fault, Kind, Stretch
 from stillwell_training.fit.expectations import noise_of
 
@@ -43,12 +43,6 @@ def _best_run(scores: Floats) -> tuple[int, int]:
     sums = np.append(0, np.cumsum(scores))
     end = max(int((sums - np.minimum.accumulate(sums)).argmax()), 1)
     return int(sums[:end].argmin()), end
-
-
-def middle(values: Singles) -> float:
-    """The median of those that are known."""
-    known = values[~np.isnan(values)]
-    return float(np.median(known)) if len(known) else np.nan
 
 
 def _jump(values: Floats, start: int, end: int) -> float:
@@ -106,13 +100,13 @@ def _gradual(departure: Floats, expected: Floats, start: int, end: int) -> Story
 def _still(readings: Floats, expected: Floats, start: int, end: int, span: float, noise: float) -> Story | None:
     """If most of the stretch lies at zero, or stands still while it should move."""
     level, band = np.median(readings[start:end]), BAND * noise
-    is_dead = abs(level) < max(band, ZERO * span) and not abs(middle(expected[start:end])) < 2 * ZERO * span
+    is_dead = abs(level) < max(band, ZERO * span) and not abs(medians(expected[start:end])) < 2 * ZERO * span
     is_near = np.abs(readings[start:end] - level) < (max(band, ZERO * span) if is_dead else 0.75 * band)
     first, last = (start + each for each in _best_run(is_near - np.float64(0.9)))
     is_stuck = last - first >= FEWEST and not np.ptp(expected[first:last]) < 2 * band
     if last - first < MOSTLY * (end - start) or not (is_dead or is_stuck):
         return None
-    size = middle((readings - expected)[first:last])
+    size = float(medians((readings - expected)[first:last]))
     is_sudden = _jump(readings, first, last) > max(band, ZERO * span) or (is_dead and not abs(size) < FAR * span)
     return Story(Kind.DROPOUT if is_dead else Kind.STUCK, first, last, size, bool(is_sudden))
 

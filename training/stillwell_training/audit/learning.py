@@ -22,7 +22,7 @@ from stillwell_training.audit.plain import marked
 from stillwell_training.audit.stretches import stretches_of
 from stillwell_training.audit.two_ways import SHRUNK, WAYS, WIDTH, TwoWays, both_views, seen
 from stillwell_training.fit import mlp
-from stillwell_training.fit.calibrating import SAMPLE_COST, shipped
+from stillwell_training.fit.calibrating import SAMPLE_COST, shipped_localizer
 from stillwell_training.fit.expectations import fit_expectations, folds_of
 from stillwell_training.fit.zoning import find_zones
 from stillwell_training.history.cleaning import MOST_WHOLE, Cleaned
@@ -32,10 +32,7 @@ from stillwell_training.lessons.troubles import Lesson
 from stillwell_training.workers import Spread
 
 FAULTY = (0.5, 0.3, 0.03)  # of the time, that may still be faulty at each fit
-SUSPECTED = (
-    -1.0,
-    -3.0,
-)  # the sum of both ways' log-odds, from which a stretch is left out of learning; and as far as which
+SUSPECTED = -1.0, -3.0  # both ways' log-odds added: from which a stretch is not learned from; as far as which
 PLAIN = 2.0, -1.0  # the same, for a tag of which too much is suspected
 LARGE, BESIDE = 3.0, 2.0  # times its spread, and times its neighbours', from which an error is left out too
 ERRATIC_FOR, OFF_FOR = 33, 129  # samples over which all of a tag's errors are averaged, and those of its level
@@ -89,7 +86,7 @@ def _screened(piece: tuple[TwoWays, Floats]) -> Mask:
 
     The shipped localizer suspects some. Others are far off both ways while their neighbours are not.
     """
-    (two, values), localizer = piece, as_localizer(mlp.graph_of(shipped()[0]))
+    (two, values), localizer = piece, as_localizer(mlp.graph_of(shipped_localizer()))
     odds, sizes = np.empty((2, *values.shape)), np.empty((2, len(values), len(HORIZONS), values.shape[1]), np.float32)
     for way, rows, view in both_views(two, Lesson.of(values)):
         odds[way, WAYS[way]][rows] = localizer(view.features)[:, 0]
@@ -111,7 +108,7 @@ def _taught(judged: Mask, piece: tuple[TwoWays, Floats], seed: Sequence[int]) ->
     (two, values), rng = piece, np.random.default_rng(seed)
     more = faults.plan(two.forwards.scales, judged, len(values), rng)
     lesson = falsified(Lesson.of(values), two.forwards, judged, rng, more, faults.TROUBLES)
-    features, oddness = seen(two, lesson, shipped()[0])
+    features, oddness = seen(two, lesson)
     brief = lesson.lying & ~binary_opening(lesson.lying, np.ones((BRIEF, 1), bool))
     chances = np.where(brief, 1, chances_of(lesson.lying, oddness))
     examples = sampled(features, lesson.lying, sizes_of(lesson, two.forwards.scales, judged), chances, rng)
@@ -121,7 +118,7 @@ def _taught(judged: Mask, piece: tuple[TwoWays, Floats], seed: Sequence[int]) ->
 
 def _untaught(rng: np.random.Generator) -> mlp.Layers:
     """A network that about adds the shipped localizer's log-odds each way, with room to learn more."""
-    _, second, last, _, second_biases, last_bias = shipped()[0]
+    _, second, last, _, second_biases, last_bias = shipped_localizer()
     one_way = np.pad(second / SHRUNK, [(0, WIDTH - len(second)), (0, SPARE // 2)])
     out, biases = np.pad(last, [(0, SPARE // 2), (0, 0)]), np.pad(second_biases, (0, SPARE // 2))
     layers = [block_diag(one_way, one_way), 0.7 * np.vstack([out, out]), np.tile(biases, 2), 1.4 * last_bias + 1.5]

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from stillwell.core.model import Floats, Indices, Mask
+from stillwell.core.model import Floats, Mask
+from stillwell.core.runs import runs_of, standstills
 from stillwell.core.values import LARGEST_READING
 from stillwell.detectors.learned.plausibility import EDGE, GROSS
 from stillwell_training.audit.values import Fault, Kind, Stretch
@@ -13,12 +14,6 @@ MOST_CODES = 6  # that one instrument gives
 SENTINELS = (999, 999.9, 999.99, 6999, 7999, 9999, 32767, 32768, 65535, 99999, 999999)  # codes even if they come once
 BLOCKS = 12  # of the readings, of which a quarter may hold a stuck stretch
 STUCK, LEAST_STUCK = 4, 12  # times the longest honest standstill, and samples more
-
-
-def runs_of(holds: Mask) -> list[tuple[int, int]]:
-    """The start and the end of each."""
-    edges = np.flatnonzero(np.diff(holds, prepend=False, append=False)).tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def marked(shape: tuple[int, ...], stretches: Iterable[Stretch]) -> Mask:
@@ -39,14 +34,6 @@ def is_code(column: Floats) -> Mask:
     else:  # a status, or a tag that hardly ever worked
         codes &= np.abs(distinct) > GROSS * np.abs(distinct[~codes]).max(initial=1)
     return np.asarray(np.isin(column, distinct[codes]) | (np.abs(column) >= LARGEST_READING))
-
-
-def standstills(column: Floats) -> tuple[Indices, Indices, Indices]:
-    """The start, the end and the count of each run of equal readings. Gaps are passed over."""
-    (rows,) = (~np.isnan(column)).nonzero()
-    (firsts,) = np.diff(column[rows], prepend=np.nan).nonzero()
-    counts = np.diff(firsts, append=len(rows))
-    return rows[firsts], rows[firsts + counts - 1] + 1, counts
 
 
 def _stuck(column: Floats) -> Iterator[tuple[int, int]]:

@@ -7,8 +7,8 @@ from scipy.ndimage import median_filter
 from scipy.special import expit
 
 from stillwell.core.model import Floats
+from stillwell.core.runs import runs_of, standstills
 from stillwell.detectors.learned.memory import Singles
-from stillwell_training.audit.plain import runs_of, standstills
 from stillwell_training.audit.values import Stretch
 
 BRIDGED = 0.2  # of two stretches together: a pause that does not part them, if it is shorter than either

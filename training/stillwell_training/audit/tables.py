@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from stillwell.core.model import Floats
+from stillwell.core.model import Floats, Mask
 from stillwell.core.values import Codes
 from stillwell.exports.grid import History
 from stillwell.files.tables import as_text, headings, time_heading
@@ -40,11 +40,12 @@ def write_faults(path: Path, audit: Audit) -> None:
     _write(path, ("tag", "start", "end", "kind", "size", "chance", "witnesses"), rows)
 
 
-def _cleaned(history: History, audit: Audit, rows: slice, totals: Sequence[str]) -> tuple[Floats, Codes]:
-    """Every tag of the history. No rate can stand in for one of the `totals`."""
-    values, judged = history.values[rows].copy(), [history.tags.index(tag) for tag in audit.evidence.tags]
+def _cleaned(
+    history: History, audit: Audit, rows: slice, judged: Sequence[int], is_total: Mask
+) -> tuple[Floats, Codes]:
+    """Every tag of the history. `judged` are the audit's among those. No rate can stand in for a running total."""
+    values, found = history.values[rows].copy(), audit.flags[rows]
     flags = np.where(np.isnan(values), Flag.MISSING, Flag.OK).astype(np.int8)
-    found, is_total = audit.flags[rows], np.isin(audit.evidence.tags, totals)
     found = np.where(is_total & (found == Flag.REPLACED), Flag.REMOVED, found)
     flags[:, judged] = np.where(is_total & np.isin(found, [Flag.MISSING, Flag.FILLED]), flags[:, judged], found)
     estimates = np.full(values.shape, np.nan)
@@ -57,10 +58,11 @@ def _cleaned(history: History, audit: Audit, rows: slice, totals: Sequence[str])
 
 def write_cleaned(cleaned: Path, flagged: Path, history: History, audit: Audit, totals: Sequence[str]) -> None:
     names, length = headings(history.tags, history.totalizers), CHUNK_VALUES // len(history.tags) + 1
+    judged, is_total = list(map(history.tags.index, audit.evidence.tags)), np.isin(audit.evidence.tags, totals)
     with cleaned.open("wb") as readings, flagged.open("wb") as words:
         for start in range(0, len(history.times), length):
             rows = slice(start, start + length)
-            values, flags = _cleaned(history, audit, rows, totals)
+            values, flags = _cleaned(history, audit, rows, judged, is_total)
             times = stamps(history.times[rows]).alias(time_heading(history.tags))
             frame = pl.DataFrame(values, names, orient="row", nan_to_null=True)
             frame.insert_column(0, times).write_csv(readings, include_header=not start)

@@ -17,7 +17,8 @@ from stillwell.detectors.learned.outlook import VAGUE
 from stillwell.detectors.learned.signals import Signal
 from stillwell_training.audit.values import Estimates
 from stillwell_training.fit import mlp
-from stillwell_training.lessons.examples import GRAIN, views
+from stillwell_training.fit.calibrating import shipped_localizer
+from stillwell_training.lessons.examples import GRAIN, in_grains, views
 from stillwell_training.lessons.troubles import Lesson
 
 WAYS = slice(None), slice(None, None, -1)
@@ -45,15 +46,16 @@ def both_views(two: TwoWays, lesson: Lesson) -> Iterator[tuple[int, slice, View]
             yield way, rows, view
 
 
-def seen(two: TwoWays, lesson: Lesson, localizer: mlp.Layers) -> tuple[NDArray[np.int8], Singles]:
-    """The localizer's first layer each way, as (samples, 2 WIDTH, tags) in steps of GRAIN; and the oddness."""
+def seen(two: TwoWays, lesson: Lesson) -> tuple[NDArray[np.int8], Singles]:
+    """The shipped localizer's first layer each way, as (samples, 2 WIDTH, tags) in steps of GRAIN; and the oddness."""
     (length, count), hidden = lesson.told.shape, mlp.HIDDEN[0]
+    localizer = shipped_localizer()
     weights, biases = localizer[0].T * (SHRUNK / GRAIN), localizer[len(localizer) // 2][:, None] * (SHRUNK / GRAIN)
     found, oddness = np.empty((length, 2, WIDTH, count), np.int8), np.empty((2, length, count), np.float32)
     for way, rows, view in both_views(two, lesson):
         out = found[WAYS[way]][rows, way]
         out[:, :hidden] = (weights @ view.features + (biases + 0.5)).clip(0, 127)
-        out[:, hidden:] = np.rint(view.features[:, PASSED] / GRAIN).clip(-127, 127)
+        out[:, hidden:] = in_grains(view.features[:, PASSED])
         oddness[way, WAYS[way]][rows] = view.oddness
     found[:, 1, -1] *= np.sign(found[:, 0, -1])  # whether both ways see the reading off to one side
     return found.reshape(length, -1, count), oddness.max(axis=0)

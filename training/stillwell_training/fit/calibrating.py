@@ -6,7 +6,7 @@ Every stretch is judged by regressions that were fitted without it, and by a net
 import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -35,6 +35,7 @@ from stillwell_training.lessons.lies import SIZES, Forgery
 from stillwell_training.lessons.troubles import Lesson
 from stillwell_training.workers import Spread
 
+SHIPPED = files("stillwell_training") / "shipped"
 EXAMPLES = "examples.npz"  # some of those that the shipped localizer learned from
 LESSON_READINGS, SAMPLE_COST, MOST_PASSES = 12_000_000, 50, 24  # that lessons may hold; a sample costs so many more
 TUNING, MOST_TUNING, RATE = 5, 1_000_000, 1e-3  # times that each example is shown, and the most showings
@@ -59,10 +60,15 @@ class Fitted:
         return [replace(self.expectations, weights=each) for each in self.folds]
 
 
+@cache
+def shipped_localizer() -> mlp.Layers:
+    """Its arrays are shared, so they are not to be changed."""
+    return mlp.layers_of((SHIPPED / LOCALIZER).read_bytes())
+
+
 def shipped() -> tuple[mlp.Layers, Examples]:
-    folder = files("stillwell_training") / "shipped"
-    with np.load(io.BytesIO((folder / EXAMPLES).read_bytes())) as arrays:
-        return mlp.layers_of((folder / LOCALIZER).read_bytes()), Examples(**arrays)
+    with np.load(io.BytesIO((SHIPPED / EXAMPLES).read_bytes())) as arrays:
+        return shipped_localizer(), Examples(**arrays)
 
 
 def _lessons(fitted: Fitted, passes: int, share: float, concealing: Concealing | None, seed: list[int]) -> Examples:

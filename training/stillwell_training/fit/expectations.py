@@ -298,9 +298,8 @@ def fit_part(scales: Scales, values: Floats, own: Indices, faulty: float = 0) ->
     statuses, gated = np.flatnonzero(scales.is_status & scales.moves), dict[tuple[int | None, bytes], list[int]]()
     for tag in own.tolist():
         gate = find_gate(scaled, tag, statuses) if scales.moves[tag] and not scales.is_status[tag] else None
-        gated.setdefault(
-            (gate, _rows_of(~np.isnan(scaled[:, tag]), SCREENED if faulty else BRIEF).tobytes()), []
-        ).append(tag)
+        rows = _rows_of(~np.isnan(scaled[:, tag]), SCREENED if faulty else BRIEF)
+        gated.setdefault((gate, rows.tobytes()), []).append(tag)
     usual, rare, steady = np.zeros((3, *shape), np.float32)
     spread, surprise = np.zeros((4, *shape), np.float32), np.zeros((len(values), len(own)), np.float32)
     part = Part([], spread, usual, rare, steady, np.full(len(own), -1), surprise)

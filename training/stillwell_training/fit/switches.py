@@ -3,8 +3,8 @@
 import numpy as np
 
 from stillwell.core.model import Floats, Indices, Mask
+from stillwell.core.runs import held_runs
 from stillwell.detectors.learned.terms import Band, Brim, Switch
-from stillwell.files.tables import held_runs
 from stillwell.units import DAY_S
 
 FEWEST_SWITCHES = 12  # each way

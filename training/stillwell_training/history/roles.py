@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from stillwell.core.model import Floats
+from stillwell.core.runs import held_runs
 from stillwell.exports.compression import corners_of
-from stillwell.files.tables import held_runs
 
 HELD, JUMP = 8, 0.04  # a setting stays for so many samples, and then moves by so much of its range, at the median
 FULL_SCALES, AT_FULL = (

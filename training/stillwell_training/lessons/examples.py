@@ -103,6 +103,10 @@ def views(folds: Sequence[Expectations], lesson: Lesson) -> Iterator[tuple[slice
                 yield rows, features.view(memory, readings[rows], dropped, rounding)
 
 
+def in_grains(features: NDArray[Any]) -> NDArray[np.int8]:
+    return np.asarray(np.rint(features / GRAIN).clip(-127, 127), np.int8)
+
+
 def sizes_of(lesson: Lesson, scales: Scales, judged: Mask) -> Singles:
     """Of each reading's lie, in spans. NaN for one that teaches nothing."""
     sizes = (np.abs(lesson.told - lesson.honest) / scales.span).astype(np.float32)
@@ -128,6 +132,5 @@ def examples_of(folds: Sequence[Expectations], lesson: Lesson, judged: Mask, rng
     for rows, view in views(folds, lesson):
         lying = lesson.lying[rows]
         part = sampled(view.features, lying, sizes[rows], chances_of(lying, view.oddness), rng, share)
-        features = np.rint(part.features / GRAIN).clip(-127, 127).astype(np.int8)
-        parts.append(part._replace(features=features, rows=rows.start + part.rows))
+        parts.append(part._replace(features=in_grains(part.features), rows=rows.start + part.rows))
     return Examples.joined(parts)

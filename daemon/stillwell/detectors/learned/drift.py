@@ -25,7 +25,6 @@ class Residuals(NamedTuple):
 class Drift(NamedTuple):
     sensor: int
     size: float  # at the end of the period
-    change: float  # over the period
     witnesses: int  # relations that show it. With one, it may as well be the plant that has changed
     alike: list[int]  # other sensors whose drift would look the same
 
@@ -69,25 +68,25 @@ def medians(values: Floats) -> Floats:
 
 
 def _trends(values: Floats) -> Floats:
-    """(3, r): each residual at the end, its change since the start, and the sd of the first."""
+    """(2, r): each residual at the end, and the sd of that."""
     parts, found = np.array([medians(part) for part in np.array_split(values, min(PARTS, len(values)))]), []
     for column in parts.T:
         (known,) = (~np.isnan(column)).nonzero()
         if len(known) < 4 or known[-1] < 0.7 * (len(column) - 1):
-            found.append((0.0, 0.0, np.inf))
+            found.append((0.0, np.inf))
             continue
         line = np.polynomial.Polynomial.fit(known, column[known], 1)
         scatter = np.median(np.abs(column[known] - line(known))) * 1.5
         latest = np.median((column[known] - line(known))[-3:]) + line(len(column) - 0.5)  # a step is no straight line
-        found.append((latest, line(len(column)) - line(0), 2 * scatter / np.sqrt(len(known))))
+        found.append((latest, 2 * scatter / np.sqrt(len(known))))
     return np.array(found).T
 
 
 def drifts(model: Model, found: Residuals) -> list[Drift]:
     """The fewest sensors that explain where the residuals have got to, by matching pursuit. The surest comes first."""
-    end, change, sd = _trends(found.values)
+    end, sd = _trends(found.values)
     scale = np.hypot(sd, found.slack)
-    effects, end, change = found.slopes / scale[:, None], end / scale, change / scale
+    effects, end = found.slopes / scale[:, None], end / scale
     information, chosen = (effects**2).sum(axis=0) + 1e-300, list[Drift]()
     visible = information * model.span**2 > CERTAIN**2
     while True:
@@ -100,12 +99,12 @@ def drifts(model: Model, found: Residuals) -> list[Drift]:
         ).nonzero()
         sizes = end @ effects / information
         sensor = int(alike[np.abs(sizes[alike] / model.span[alike]).argmin()])  # the least that it could be
-        effect, moved = effects[:, sensor], float(change @ effects[:, sensor] / information[sensor])
+        effect = effects[:, sensor]
         witnesses = int(np.count_nonzero(np.abs(effect * sizes[sensor]) > CERTAIN / 2))
         chosen.append(
-            Drift(sensor, float(sizes[sensor]), moved, max(witnesses, 1), [k for k in alike.tolist() if k != sensor])
+            Drift(sensor, float(sizes[sensor]), max(witnesses, 1), [k for k in alike.tolist() if k != sensor])
         )
-        end, change, visible[sensor] = end - effect * sizes[sensor], change - effect * moved, False
+        end, visible[sensor] = end - effect * sizes[sensor], False
 
 
 def drifting(
